@@ -1,0 +1,1 @@
+"""The device: NVRTC, modules, memory and streams. Knows nothing of the compiler."""

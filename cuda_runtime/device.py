@@ -1,0 +1,170 @@
+"""One GPU's primary context: its modules, pooled memory and stream order."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver
+
+from tilefoundry._cuda_runtime.errors import CudaError, checked
+
+_DEFAULT_SHARED_BYTES = 48 << 10
+_IDLE_POOL_BYTES = 4 << 30
+_Attribute = driver.CUdevice_attribute
+
+_started = _forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = _started
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
+def _refuse_after_fork() -> None:
+    if _forked:
+        raise CudaError(
+            "CUDA cannot be used in a process forked after it started: "
+            "use the 'spawn' start method, or backend='cpu'"
+        )
+
+
+def count() -> int:
+    """The number of usable GPUs: none without a driver, or after a fork."""
+    global _started
+    try:
+        if _forked or driver.cuInit(0)[0]:
+            return 0
+    except RuntimeError:
+        return 0
+    _started = True
+    return int(checked(driver.cuDeviceGetCount()))
+
+
+def device(ordinal: int) -> "Device":
+    _refuse_after_fork()
+    return _device(ordinal)
+
+
+@cache
+def _device(ordinal: int) -> "Device":
+    if ordinal >= count():
+        raise CudaError(
+            f"there is no usable NVIDIA GPU number {ordinal}: no such device, no driver, or a fork"
+        )
+    return Device(ordinal)
+
+
+class Device:
+    """Streams are raw handles, with 0 for the default stream."""
+
+    def __init__(self, ordinal: int) -> None:
+        handle = checked(driver.cuDeviceGet(ordinal))
+        major, minor = (
+            checked(driver.cuDeviceGetAttribute(attribute, handle))
+            for attribute in (
+                _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            )
+        )
+        self.ordinal = ordinal
+        self.capability: int = 10 * major + minor
+        self.name: str = checked(driver.cuDeviceGetName(128, handle)).partition(b"\0")[0].decode()
+        self._context = checked(driver.cuDevicePrimaryCtxRetain(handle))
+        self._context_id = int(self._context)
+        self._functions: dict[bytes, Any] = {}
+        properties = driver.CUmemPoolProps()
+        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = ordinal
+        with self.current():
+            self._pool = checked(driver.cuMemPoolCreate(properties))
+            threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+            checked(
+                driver.cuMemPoolSetAttribute(
+                    self._pool, threshold, driver.cuuint64_t(_IDLE_POOL_BYTES)
+                )
+            )
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Makes this device the thread's own for the block."""
+        _refuse_after_fork()
+        checked(driver.cuCtxPushCurrent(self._context))
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A driver call in this device's context, which most often is current already."""
+        if not _forked and int(driver.cuCtxGetCurrent()[1]) == self._context_id:
+            return checked(function(*arguments))
+        with self.current():
+            return checked(function(*arguments))
+
+    def allocate(self, nbytes: int, stream: int) -> int:
+        try:
+            return int(
+                self.call(driver.cuMemAllocFromPoolAsync, max(nbytes, 1), self._pool, stream)
+            )
+        except CudaError as error:
+            raise CudaError(
+                f"cannot allocate {nbytes} bytes on GPU {self.ordinal}: {error}",
+                error.out_of_memory,
+            ) from None
+
+    def release(self, address: int, stream: int) -> None:
+        self.call(driver.cuMemFreeAsync, address, stream)
+
+    def synchronize(self, stream: int) -> None:
+        self.call(driver.cuStreamSynchronize, stream)
+
+    def order(self, earlier: int, later: int) -> None:
+        """Work sent to `later` from now on waits for the work now in `earlier`."""
+        if earlier != later:
+            event = self.call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            self.call(driver.cuEventRecord, event, earlier)
+            self.call(driver.cuStreamWaitEvent, later, event, 0)
+            self.call(driver.cuEventDestroy, event)
+
+    def launcher(
+        self,
+        cubin: bytes,
+        name: str,
+        argument_format: str,
+        ctas: int,
+        threads: int,
+        shared_bytes: int,
+    ) -> Callable[..., None]:
+        """A function of the stream and the kernel's arguments, which are eight bytes each."""
+        if cubin not in self._functions:
+            module = self.call(driver.cuModuleLoadData, cubin)
+            self._functions[cubin] = self.call(driver.cuModuleGetFunction, module, name.encode())
+        function = self._functions[cubin]
+        if shared_bytes > _DEFAULT_SHARED_BYTES:
+            attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self.call(driver.cuFuncSetAttribute, function, attribute, shared_bytes)
+        size, pack = len(argument_format), struct.Struct(argument_format).pack_into
+        # The driver copies the arguments during the launch; until then a block serves one thread.
+        idle: list[tuple[Any, int]] = []
+        call, start = self.call, driver.cuLaunchKernel
+
+        def launch(stream: int, *arguments: Any) -> None:
+            try:
+                block, pointers = idle.pop()
+            except IndexError:
+                block = (ctypes.c_uint64 * (2 * size))()
+                pointers = ctypes.addressof(block) + 8 * size
+                block[size:] = range(ctypes.addressof(block), pointers, 8)
+            pack(block, 0, *arguments)
+            call(start, function, ctas, 1, 1, threads, 1, 1, shared_bytes, stream, pointers, 0)
+            idle.append((block, pointers))
+
+        return launch

@@ -1,0 +1,1 @@
+"""Kernel IR as vectorised numba functions."""

@@ -1,0 +1,268 @@
+"""Kernel IR as explicit LLVM vectors, in the body of a numba intrinsic.
+
+numba's own lowering of Python loops has no vector `exp` and widens narrow types, so it is not used.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir as ll
+from numba.core import cgutils
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.backends.cpu import halves
+from tilefoundry._jit.backends.cpu.llvm import I8, I32, I64, Vectors, element_type
+from tilefoundry._jit.dtypes import BOOL, DType
+from tilefoundry._jit.kernel import ir
+from tilefoundry._jit.layouts.index import Expr, Var
+
+
+def emit(builder: Any, kernel: ir.Kernel, block: Any, next_cta: Any, step: Any) -> None:
+    """Runs CTAs, `step` at a time, for as long as the shared counter `next_cta` has any left."""
+    emitter = _Emitter(builder, kernel, block)
+    ctas = I64(kernel.mesh.ctas)
+    counter = builder.inttoptr(next_cta, I64.as_pointer())
+    claim, work, done = (builder.append_basic_block(name) for name in ("claim", "work", "done"))
+    builder.branch(claim)
+    builder.position_at_end(claim)
+    alone = builder.icmp_unsigned("==", next_cta, I64(0))
+    with builder.if_then(builder.not_(alone)):
+        claimed, claimed_in = builder.atomic_rmw("add", counter, step, "monotonic"), builder.block
+    start = builder.phi(I64)
+    start.add_incoming(I64(0), claim)
+    start.add_incoming(claimed, claimed_in)
+    builder.cbranch(builder.icmp_signed("<", start, ctas), work, done)
+    builder.position_at_end(work)
+    stop = builder.add(start, step)
+    stop = builder.select(builder.icmp_signed("<", stop, ctas), stop, ctas)
+    with cgutils.for_range(builder, stop, start=start) as loop:
+        emitter.variables["cta"] = loop.index
+        emitter.block(kernel.body)
+    builder.cbranch(alone, done, claim)
+    builder.position_at_end(done)
+
+
+def _memory_type(dtype: DType) -> Any:
+    return I8 if dtype == BOOL else element_type(dtype)
+
+
+class _Emitter:
+    """Every register is an LLVM vector, also one of a single lane."""
+
+    def __init__(self, builder: Any, kernel: ir.Kernel, block: Any) -> None:
+        self.b, self.vectors = builder, Vectors(builder)
+        self.variables: dict[str, Any] = {}
+        self.registers: dict[str, Any] = {}
+        self.cells: dict[str, Any] = {}
+        self.pointers: dict[ir.Buffer, Any] = {}
+        words = builder.inttoptr(block, I64.as_pointer())
+        for position, argument in enumerate(kernel.arguments):
+            word = builder.load(builder.gep(words, [I64(position)]), align=1)
+            if isinstance(argument, ir.Buffer):
+                self.pointers[argument] = builder.inttoptr(
+                    word, _memory_type(argument.dtype).as_pointer()
+                )
+            else:
+                scalar = builder.bitcast(word, element_type(argument.dtype))
+                self.registers[argument.name] = self.vectors.splat(scalar, 1)
+        for buffer in (*kernel.private, *kernel.shared):
+            element = _memory_type(buffer.dtype)
+            with builder.goto_entry_block():
+                space = builder.alloca(ll.ArrayType(element, buffer.size))
+            space.align = 64
+            self.pointers[buffer] = builder.bitcast(space, element.as_pointer())
+
+    def block(self, body: Sequence[ir.Statement]) -> None:
+        for statement in body:
+            self.statement(statement)
+
+    def statement(self, statement: ir.Statement) -> None:
+        b = self.b
+        match statement:
+            case ir.Let(var, value):
+                self.variables[var.name] = self.index(value)
+            case ir.Compute(result, "copy", (initial,)):
+                value = self.read(initial, result.lanes)
+                self.cells[result.name] = cgutils.alloca_once(b, value.type)
+                b.store(value, self.cells[result.name])
+            case ir.Compute():
+                self.registers[statement.result.name] = self.compute(statement)
+            case ir.Assign(target, value):
+                b.store(self.read(value, target.lanes), self.cells[target.name])
+            case ir.Load(result, access):
+                self.registers[result.name] = self.load(access, result)
+            case ir.Store(access, value):
+                self.store(access, value)
+            case ir.Prefetch(buffer, offset):
+                pointer = b.bitcast(
+                    b.gep(self.pointers[buffer], [self.index(offset)]), I8.as_pointer()
+                )
+                self.vectors.call(
+                    "llvm.prefetch.p0", ll.VoidType(), [pointer, I32(0), I32(3), I32(1)]
+                )
+            case ir.Loop(var, _, body):
+                with cgutils.for_range(b, I64(var.hi + 1), start=I64(var.lo)) as loop:
+                    self.variables[var.name] = loop.index
+                    self.block(body)
+            case ir.IfAny(condition, body):
+                with b.if_then(
+                    self.vectors.any(self.read(condition, condition.lanes)), likely=False
+                ):
+                    self.block(body)
+            case _:
+                raise AssertionError(f"{statement} has no meaning for one thread")
+
+    def read(self, register: ir.Register, lanes: int) -> Any:
+        name = register.name
+        value = self.b.load(self.cells[name]) if name in self.cells else self.registers[name]
+        return (
+            value
+            if register.lanes == lanes
+            else self.b.shuffle_vector(value, value, self.vectors.numbers([0] * lanes, I32))
+        )
+
+    def index(self, expr: Expr) -> Any:
+        b, total = self.b, I64(expr.const)
+        for atom, weight in expr.ordered_terms():
+            if isinstance(atom, Var):
+                value = self.variables[atom.name]
+            else:
+                value = (b.udiv if atom.symbol == "//" else b.urem)(
+                    self.index(atom.operand), I64(atom.divisor)
+                )
+            total = b.add(total, b.mul(value, I64(weight), flags=["nsw"]), flags=["nsw"])
+        return total
+
+    def each_lane(self, expr: Expr, lanes: int) -> list[Any]:
+        lane = ir.lane_var(lanes)
+        return [self.index(expr.substitute({lane: k})) for k in range(lanes)]
+
+    def index_vector(self, expr: Expr, lanes: int, element: Any) -> Any:
+        lane = ir.lane_var(lanes)
+        step = expr.stride(lane)
+        if step is None:
+            return self.vectors.of([self.b.trunc(x, element) for x in self.each_lane(expr, lanes)])
+        first = self.b.trunc(self.index(expr.substitute({lane: 0})), element)
+        return self.b.add(
+            self.vectors.splat(first, lanes),
+            self.vectors.numbers([step * k for k in range(lanes)], element),
+        )
+
+    def mask(self, guard: ir.Guard, lanes: int) -> Any:
+        mask = self.vectors.numbers([1] * lanes, ll.IntType(1))
+        for condition in guard:
+            element = I32 if max(-condition.lo, condition.hi) < 2**31 else I64
+            values = self.index_vector(condition, lanes, element)
+            mask = self.b.and_(mask, self.b.icmp_signed(">=", values, values.type(None)))
+        return mask
+
+    def compute(self, statement: ir.Compute) -> Any:
+        result, detail, b = statement.result, statement.detail, self.b
+        element = element_type(result.dtype)
+        vector = ll.VectorType(element, result.lanes)
+        match statement.op:
+            case "constant":
+                bits = ll.IntType(1 if result.dtype == BOOL else 8 * result.dtype.itemsize)
+                return b.bitcast(self.vectors.numbers([detail], bits), vector)
+            case "index":
+                return self.index_vector(detail, result.lanes, element)
+            case "guard":
+                return self.mask(detail, result.lanes)
+            case "lanes":
+                whole = self.read(statement.operands[0], statement.operands[0].lanes)
+                chosen = self.vectors.numbers(range(detail, detail + result.lanes), I32)
+                return b.shuffle_vector(whole, whole, chosen)
+        operands = [self.read(operand, result.lanes) for operand in statement.operands]
+        if statement.op == "bitcast":
+            return b.bitcast(operands[0], vector)
+        if statement.op == "cast":
+            return self.cast(operands[0], statement.operands[0].dtype, result.dtype, vector)
+        if detail.startswith("llvm."):
+            return self.vectors.call(f"{detail}.{self.vectors.suffix(vector)}", vector, operands)
+        if detail.startswith("libm."):
+            name = detail.removeprefix("libm.") + "f" * (result.dtype.itemsize == 4)
+            return self.vectors.by_lane(name, operands)
+        method, *symbol = detail.split()
+        return getattr(b, method)(*symbol, *operands)
+
+    def cast(self, value: Any, source: DType, dtype: DType, vector: Any) -> Any:
+        b = self.b
+        if dtypes.is_half(source):
+            return halves.widen(self.vectors, value, source)
+        if dtypes.is_half(dtype):
+            return halves.narrow(self.vectors, value, dtype)
+        grows = source == BOOL or dtype.itemsize > source.itemsize
+        if source.kind == "f":
+            convert = b.fptosi if dtype.kind != "f" else b.fpext if grows else b.fptrunc
+        elif dtype.kind == "f":
+            convert = b.sitofp if source.kind == "i" else b.uitofp
+        else:
+            convert = b.trunc if not grows else b.sext if source.kind == "i" else b.zext
+        return convert(value, vector)
+
+    def guarded(
+        self, guard: ir.Guard, lanes: int, whole: Callable[[], None], masked: Callable[[Any], None]
+    ) -> None:
+        """Masked instructions are slow, so they serve only the vectors that need them."""
+        if not guard:
+            whole()
+            return
+        every = ir.for_all_lanes(guard, ir.lane_var(lanes))
+        if every is None:
+            masked(self.mask(guard, lanes))
+            return
+        holds = ll.IntType(1)(1)
+        for condition in every:
+            holds = self.b.and_(holds, self.b.icmp_signed(">=", self.index(condition), I64(0)))
+        with self.b.if_else(holds, likely=True) as (then, otherwise):
+            with then:
+                whole()
+            with otherwise:
+                if ir.lanes_of(*guard) > 1:
+                    masked(self.mask(guard, lanes))
+
+    def addresses(self, access: ir.Access, lanes: int) -> list[Any]:
+        """One pointer to a vector if the lanes are adjacent, else one for each lane."""
+        base = self.pointers[access.buffer]
+        if not access.runs:
+            return [self.b.gep(base, [offset]) for offset in self.each_lane(access.offset, lanes)]
+        first = self.b.gep(base, [self.index(access.offset - ir.lane_var(lanes).expr)])
+        return [self.b.bitcast(first, ll.VectorType(base.type.pointee, lanes).as_pointer())]
+
+    def load(self, access: ir.Access, result: ir.Register) -> Any:
+        b, lanes = self.b, result.lanes
+        vector = ll.VectorType(_memory_type(result.dtype), lanes)
+        pointers = self.addresses(access, lanes)
+        cell = cgutils.alloca_once(b, vector)
+        b.store(vector(None), cell)
+
+        def whole() -> None:
+            parts = [b.load(pointer, align=1) for pointer in pointers]
+            b.store(parts[0] if access.runs else self.vectors.of(parts), cell)
+
+        def masked(mask: Any) -> None:
+            b.store(self.vectors.masked_load(pointers, mask, vector), cell)
+
+        self.guarded(access.guard, lanes, whole, masked)
+        value = b.load(cell)
+        return b.icmp_unsigned("!=", value, vector(None)) if result.dtype == BOOL else value
+
+    def store(self, access: ir.Access, register: ir.Register) -> None:
+        b, lanes = self.b, register.lanes
+        value = self.read(register, lanes)
+        if register.dtype == BOOL:
+            value = b.zext(value, ll.VectorType(I8, lanes))
+        pointers = self.addresses(access, lanes)
+
+        def whole() -> None:
+            for lane, pointer in enumerate(pointers):
+                b.store(
+                    value if access.runs else b.extract_element(value, I32(lane)), pointer, align=1
+                )
+
+        self.guarded(
+            access.guard,
+            lanes,
+            whole,
+            lambda mask: self.vectors.masked_store(value, pointers, mask),
+        )

@@ -1,0 +1,216 @@
+"""Prints kernel IR as CUDA C++."""
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.backends.cuda.prelude import PRELUDE
+from tilefoundry._jit.dtypes import F32, SHORT_NAME
+from tilefoundry._jit.errors import Location
+from tilefoundry._jit.kernel import ir
+from tilefoundry._jit.layouts.index import Expr, Var, signed_sum
+from tilefoundry._jit.layouts.mesh import WARP
+
+
+def print_kernel(kernel: ir.Kernel) -> str:
+    return _Printer(kernel).text
+
+
+def _is_wide(expr: Expr) -> bool:
+    """Whether some partial sum could leave 32 bits."""
+    reach = sum(abs(weight) * max(-atom.lo, atom.hi) for atom, weight in expr.terms.items())
+    return reach + abs(expr.const) >= 2**31
+
+
+def _index(expr: Expr) -> str:
+    kind = "i64" if _is_wide(expr) else "i32"
+    terms = []
+    for atom, weight in expr.ordered_terms():
+        if isinstance(atom, Var):
+            text = atom.name if kind == "i32" else f"(i64){atom.name}"
+        else:
+            unsigned = "u64" if _is_wide(atom.operand) else "u32"
+            text = f"({kind})(({unsigned})({_index(atom.operand)}) {atom.symbol[0]} {atom.divisor})"
+        terms.append((text, weight))
+    return signed_sum(terms, expr.const)
+
+
+def _guard(guard: Sequence[Expr]) -> str:
+    def condition(expr: Expr) -> str:
+        if all(weight < 0 for weight in expr.terms.values()):
+            return f"{_index(expr.const - expr)} < {expr.const + 1}"
+        return f"{_index(expr - expr.const)} >= {-expr.const}"
+
+    return " && ".join(map(condition, guard))
+
+
+def _type(register: ir.Register) -> str:
+    name = SHORT_NAME[register.dtype]
+    return name if register.lanes == 1 else f"Vec<{name}, {register.lanes}>"
+
+
+def _lane(register: ir.Register, lane: str = ir.LANE) -> str:
+    return register.name if register.lanes == 1 else f"{register.name}[{lane}]"
+
+
+def _literal(bits: int, dtype: dtypes.DType) -> str:
+    unsigned = dtypes.integer_like(dtype, signed=False)
+    value = np.array(bits, unsigned).view(dtype)[()]
+    if dtype.kind == "f" and dtype.itemsize >= 4:
+        if np.isfinite(value):
+            return repr(float(value)) + "f" * (dtype == F32)
+        return f"bitcast<{SHORT_NAME[dtype]}>(({SHORT_NAME[unsigned]}){bits:#x})"
+    return str(bits) if bits < 2**15 else f"({SHORT_NAME[dtype]}){bits:#x}"
+
+
+class _Printer:
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self.mesh = mesh = kernel.mesh
+        self.lines: list[str] = []
+        self.depth = 1
+        self.location: Location | None = None
+        written = kernel.written
+        parameters = ", ".join(
+            f"{'' if a in written else 'const '}{SHORT_NAME[a.dtype]}* __restrict__ {a.name}"
+            if isinstance(a, ir.Buffer)
+            else f"{_type(a)} {a.name}"
+            for a in kernel.arguments
+        )
+        self.write("const i32 cta = blockIdx.x, thread = threadIdx.x;")
+        if kernel.shared:
+            self.write("extern __shared__ __align__(16) u8 shared[];")
+        for buffer, offset in kernel.shared.items():
+            name = SHORT_NAME[buffer.dtype]
+            self.write(f"{name}* const {buffer.name} = ({name}*)(shared + {offset});")
+        for buffer in kernel.private:
+            self.write(f"__align__(16) {SHORT_NAME[buffer.dtype]} {buffer.name}[{buffer.size}];")
+        self.block(kernel.body)
+        head = [f"// {line}" for line in (f"mesh: {mesh}", *kernel.layouts)]
+        head.append(f'extern "C" __global__ void __launch_bounds__({mesh.threads})')
+        self.text = "\n".join(
+            [PRELUDE, *head, f"{kernel.name}({parameters}) {{", *self.lines, "}\n"]
+        )
+
+    def write(self, line: str) -> None:
+        self.lines.append("  " * self.depth + line)
+
+    def nested(self, head: str, body: Sequence[ir.Statement]) -> None:
+        self.write(f"{head} {{")
+        self.depth += 1
+        self.block(body)
+        self.depth -= 1
+        self.write("}")
+
+    def block(self, body: Sequence[ir.Statement]) -> None:
+        for statement in body:
+            location = getattr(statement, "location", None)
+            if location and location != self.location:
+                self.location = location
+                file = re.sub(r"[^A-Za-z0-9_./ <>-]", "_", location.file)
+                self.lines.append(f'#line {max(1, location.line or 1)} "{file}"')
+            self.statement(statement)
+
+    def statement(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Let(var, value):
+                self.write(f"const i32 {var.name} = {_index(value)};")
+            case ir.Compute():
+                self.compute(statement)
+            case ir.Assign(target, value) if target.lanes == value.lanes:
+                self.write(f"{target.name} = {value.name};")
+            case ir.Assign(target, value):
+                self.write(f"EACH(lane, {target.lanes}) {target.name}.set(lane, {value.name});")
+            case ir.Load(result, access):
+                self.write(f"{_type(result)} {result.name}{{}};")
+                self.transfer(access, result, loads=True)
+            case ir.Store(access, value):
+                self.transfer(access, value, loads=False)
+            case ir.Barrier():
+                self.write("__syncthreads();")
+            case ir.Loop(var, unroll, body):
+                self.write(f"#pragma unroll {unroll}")
+                kind = "i64" if var.hi >= 2**31 - 1 else "i32"
+                self.nested(f"for ({kind} {var} = {var.lo}; {var} < {var.hi + 1}; ++{var})", body)
+            case ir.IfAny(condition, body):
+                lanes = (_lane(condition, str(lane)) for lane in range(condition.lanes))
+                self.nested(f"if ({' || '.join(lanes)})", body)
+            case _:
+                raise AssertionError(f"{statement} has no CUDA spelling")
+
+    def compute(self, statement: ir.Compute) -> None:
+        result = statement.result
+        declared = f"{_type(result)} {result.name}"
+        if statement.op == "cast" and dtypes.is_half(result.dtype):
+            convert, (source,) = f"to_{SHORT_NAME[result.dtype]}", statement.operands
+            if result.lanes == 1:
+                self.write(f"{declared} = {convert}({source.name}, 0.0f);")
+            else:
+                pair = f"{convert}({_lane(source, '2 * w')}, {_lane(source, '2 * w + 1')})"
+                self.write(
+                    f"{declared}; EACH(w, {result.lanes // 2}) {result.name}.word[w] = {pair};"
+                )
+        elif result.lanes == 1:
+            self.write(f"{declared} = {self.expression(statement)};")
+        else:
+            each = (
+                f"EACH(lane, {result.lanes}) {result.name}.set(lane, {self.expression(statement)});"
+            )
+            self.write(f"{declared}{{}}; {each}")
+
+    def expression(self, statement: ir.Compute) -> str:
+        """One lane of the result."""
+        result, detail = statement.result, statement.detail
+        name = SHORT_NAME[result.dtype]
+        operands = [_lane(operand) for operand in statement.operands]
+        match statement.op:
+            case "constant":
+                return _literal(detail, result.dtype)
+            case "index":
+                return _index(detail)
+            case "guard":
+                return _guard(detail)
+            case "copy":
+                return operands[0]
+            case "lanes":
+                return _lane(
+                    statement.operands[0], f"{detail} + lane" if result.lanes > 1 else detail
+                )
+            case "cast" if dtypes.is_half(statement.operands[0].dtype):
+                return f"from_{SHORT_NAME[statement.operands[0].dtype]}({operands[0]})"
+            case "cast":
+                return f"({name}){operands[0]}"
+            case "bitcast":
+                return f"bitcast<{name}>({operands[0]})"
+            case "shuffle":
+                members = (1 << min(WARP, self.mesh.threads)) - 1
+                value = operands[0] if result.dtype.itemsize >= 4 else f"(i32){operands[0]}"
+                return f"__shfl_xor_sync({members:#x}, {value}, {detail})"
+        return str(detail).format(*operands, U="u64" if result.dtype.itemsize == 8 else "u32")
+
+    def transfer(self, access: ir.Access, register: ir.Register, loads: bool) -> None:
+        element = f"{access.buffer.name}[{_index(access.offset)}]"
+        name, lane = register.name, ir.lane_var(register.lanes)
+        if not loads:
+            one = f"{element} = {_lane(register)};"
+        else:
+            one = f"{name} = {element};" if register.lanes == 1 else f"{name}.set(lane, {element});"
+        by_lane = f"if ({_guard(access.guard)}) {one}" if access.guard else one
+        if register.lanes > 1:
+            by_lane = f"EACH(lane, {register.lanes}) {by_lane}"
+        whole = ir.for_all_lanes(access.guard, lane)
+        if not access.runs or whole is None:
+            self.write(by_lane)
+            return
+        pointer = f"{access.buffer.name} + ({_index(access.offset - lane.expr)})"
+        call = f"({name}, {pointer});" if loads else f"({pointer}, {name});"
+        starts = accumulate(access.runs, initial=0)
+        runs = " ".join(
+            f"{'load' if loads else 'store'}<{start}, {count}>{call}"
+            for start, count in zip(starts, access.runs, strict=False)
+        )
+        self.write(f"if ({_guard(whole)}) {{ {runs} }}" if whole else runs)
+        if ir.lanes_of(*access.guard) > 1:
+            self.write(f"else {by_lane}")

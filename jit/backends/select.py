@@ -1,0 +1,113 @@
+"""Chooses where a graph runs, and keeps the programs built for recent graphs."""
+
+import os
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+
+from tilefoundry._jit.backends.program import Backend, Runner, assemble, reference_runner
+from tilefoundry._jit.errors import DeviceError
+from tilefoundry._jit.graph.node import Graph, Kind, memory_of, ordered
+from tilefoundry._jit.ops.table import OPS
+from tilefoundry._jit.plan import make_plan
+from tilefoundry._jit.target import Target
+
+BACKENDS = ("auto", "cuda", "cpu", "reference", "simulator")
+
+# Rough rates, to weigh a GPU's speed against the copies that host arrays need.
+_CORE_OPERATIONS_PER_SECOND = 2e10
+_BLAS_SPEEDUP = 2.5
+_GPU_OPERATIONS_PER_SECOND = 2e12
+_STAGED_BYTES_PER_SECOND = 1e10
+_LEAST_GAIN_SECONDS = 2e-3
+
+
+@dataclass(frozen=True)
+class Choice:
+    backend: str
+    gpu: int | None  # where the kernels run, if on a GPU
+    reason: str = field(compare=False)
+
+
+def choose(graph: Graph, backend: str, data_on: int | None) -> Choice:
+    if backend != "auto":
+        return Choice(backend, (data_on or 0) if backend == "cuda" else None, "as requested")
+    if data_on is not None:
+        return Choice("cuda", data_on, "the data is there")
+    gain = _estimated_gain(graph)
+    if gain < _LEAST_GAIN_SECONDS:
+        return Choice("cpu", None, "a GPU would not repay the copies")
+    if not gpu_is_usable():
+        return Choice("cpu", None, "there is no usable GPU")
+    return Choice("cuda", 0, f"an estimated {gain * 1e3:.0f} ms faster, copies included")
+
+
+def _estimated_gain(graph: Graph) -> float:
+    work = 0.0
+    for node in ordered(graph.roots):
+        if node.kind is Kind.MAP:
+            work += node.size * (OPS[node.detail].cost if node.detail in OPS else 1)
+        elif node.kind is Kind.DOT:
+            work += node.size * node.inputs[0].shape[-1] / _BLAS_SPEEDUP
+    moved = sum(
+        n.nbytes for n in (*graph.parameters, *graph.results, *map(memory_of, graph.writes))
+    )
+    on_cpu = work / (_CORE_OPERATIONS_PER_SECOND * (os.cpu_count() or 1))
+    return on_cpu - work / _GPU_OPERATIONS_PER_SECOND - moved / _STAGED_BYTES_PER_SECOND
+
+
+@cache
+def gpu_is_usable() -> bool:
+    from tilefoundry._cuda_runtime import device, nvrtc
+    from tilefoundry._jit.backends.cuda.backend import device_errors
+
+    try:
+        with device_errors():
+            return (
+                device.count() > 0 and device.device(0).capability >= 80 and bool(nvrtc.version())
+            )
+    except DeviceError as error:
+        warnings.warn(f"tilefoundry is using the CPU, because {error.cause}", stacklevel=1)
+        return False
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    key: Hashable
+    graph: Graph = field(compare=False)
+
+
+def runner_for(graph: Graph, choice: Choice) -> Runner:
+    """Cheap for a graph that was seen lately, which is what a repeated trace gives."""
+    return _runner(_Keyed(graph.fingerprint(), graph), choice)
+
+
+@lru_cache(maxsize=512)
+def _runner(keyed: _Keyed, choice: Choice) -> Runner:
+    if choice.backend == "reference":
+        return reference_runner(keyed.graph)
+    backend = _backend(choice)
+    return assemble(make_plan(keyed.graph, backend.target), backend)
+
+
+def target_of(choice: Choice) -> Target:
+    return _backend(choice).target
+
+
+def _backend(choice: Choice) -> Backend:
+    """LLVM and CUDA are imported only once they are chosen."""
+    if choice.backend == "simulator":
+        from tilefoundry._jit.backends.simulator.machine import Simulator
+
+        return Simulator()
+    if choice.gpu is None:
+        from tilefoundry._jit.backends.cpu.backend import Cpu
+
+        return Cpu()
+    from tilefoundry._jit.backends.cuda.backend import Cuda
+
+    return Cuda(choice.gpu)
+
+
+os.register_at_fork(after_in_child=gpu_is_usable.cache_clear)

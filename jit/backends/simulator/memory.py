@@ -1,0 +1,74 @@
+"""Simulated memory that remembers who touched each element, and when."""
+
+import numpy as np
+
+from tilefoundry._jit.dtypes import NDArray
+
+_NOBODY, _SEVERAL = -1, -2
+
+
+class FaultError(Exception):
+    """`wrong` marks the accesses at fault, among those just made."""
+
+    def __init__(self, what: str, wrong: NDArray) -> None:
+        self.what, self.wrong = what, wrong
+
+
+class _Touches:
+    """The last accesses of one kind to each cell: by which thread since the barrier, by which CTA."""
+
+    def __init__(self, cells: int) -> None:
+        self.unit = np.full(cells, _NOBODY, np.int64)
+        self.epoch = np.full(cells, -1, np.int32)
+        self.cta = np.full(cells, _NOBODY, np.int32)
+
+    def by_others(self, cells: NDArray, units: NDArray, ctas: NDArray, epoch: int) -> NDArray:
+        unordered = (self.epoch[cells] == epoch) & (self.unit[cells] != units)
+        return np.asarray(unordered | ((self.cta[cells] != _NOBODY) & (self.cta[cells] != ctas)))
+
+    def record(self, cells: NDArray, units: NDArray, ctas: NDArray, epoch: int) -> None:
+        earlier = (
+            (self.epoch[cells] == epoch) & (self.unit[cells] != units),
+            (self.cta[cells] != _NOBODY) & (self.cta[cells] != ctas),
+        )
+        self.epoch[cells] = epoch
+        for owners, new, shared in zip((self.unit, self.cta), (units, ctas), earlier, strict=True):
+            owners[cells] = new
+            owners[cells[shared | (owners[cells] != new)]] = _SEVERAL
+
+
+class Shadow:
+    """Finds races, and reads of cells that hold nothing, or another buffer's data."""
+
+    def __init__(
+        self, cells: int, threads: int, holder: int = _NOBODY, private: bool = False
+    ) -> None:
+        self.threads, self.private = threads, private
+        self.holder = np.full(cells, holder, np.int16)
+        self.reads, self.writes = (_Touches(0 if private else cells) for _ in range(2))
+
+    def read(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> None:
+        if not self.private:
+            touch = cells, units, units // self.threads, epoch
+            _refuse(
+                "race: a read of what another thread wrote, with no barrier between",
+                self.writes.by_others(*touch),
+            )
+            self.reads.record(*touch)
+        _refuse("read of unwritten memory", self.holder[cells] != holder)
+
+    def write(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> None:
+        self.holder[cells] = holder
+        if not self.private:
+            touch = cells, units, units // self.threads, epoch
+            _refuse(
+                "race: a write to what another thread read, with no barrier between",
+                self.reads.by_others(*touch),
+            )
+            self.writes.record(*touch)
+            _refuse("race: two threads write one element", self.writes.by_others(*touch))
+
+
+def _refuse(what: str, wrong: NDArray) -> None:
+    if wrong.any():
+        raise FaultError(what, wrong)

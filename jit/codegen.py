@@ -1,0 +1,37 @@
+"""Generated Python. Only our own text becomes source: every other value is bound to a name."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+
+@lru_cache(maxsize=256)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<tilefoundry>", "exec")
+
+
+class Namespace:
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
+
+    def name(self, value: Any) -> str:
+        """An expression for `value`."""
+        if id(value) not in self._names:
+            self._names[id(value)] = f"c{len(self._names)}"
+            self.values[self._names[id(value)]] = value
+        return self._names[id(value)]
+
+    def function(
+        self,
+        parameters: Iterable[str],
+        lines: Iterable[str],
+        extra: Mapping[str, Any] | None = None,
+    ) -> Callable[..., Any]:
+        body = "".join(f"    {line}\n" for line in lines) or "    pass\n"
+        scope = {"__name__": "tilefoundry.generated", **self.values, **(extra or {})}
+        exec(_compiled(f"def generated({', '.join(parameters)}):\n{body}"), scope)
+        # Popped, because a cycle would keep the caller's arrays alive until a collection.
+        function: Callable[..., Any] = scope.pop("generated")
+        return function

@@ -1,0 +1,81 @@
+"""The element types that kernels compute with."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from tilefoundry._jit.errors import BadTypeError
+
+DType: TypeAlias = np.dtype[Any]
+NDArray: TypeAlias = np.ndarray[Any, Any]
+Shape: TypeAlias = tuple[int, ...]
+
+BOOL: DType = np.dtype(np.bool_)
+I32: DType = np.dtype(np.int32)
+I64: DType = np.dtype(np.int64)
+U32: DType = np.dtype(np.uint32)
+U64: DType = np.dtype(np.uint64)
+F16: DType = np.dtype(np.float16)
+BF16: DType = np.dtype(ml_dtypes.bfloat16)
+F32: DType = np.dtype(np.float32)
+F64: DType = np.dtype(np.float64)
+
+BY_SHORT_NAME: dict[str, DType] = {
+    "bool": BOOL,
+    **{f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+    "f16": F16,
+    "bf16": BF16,
+    "f32": F32,
+    "f64": F64,
+}
+SHORT_NAME = {dtype: name for name, dtype in BY_SHORT_NAME.items()}
+_CANONICAL = {dtype: dtype for dtype in SHORT_NAME}
+
+
+def supported(dtype: DType) -> DType:
+    """The one spelling of `dtype` that the compiler uses."""
+    native = dtype if dtype.isnative else dtype.newbyteorder("=")
+    if native not in _CANONICAL:
+        raise BadTypeError(
+            f"dtype {dtype} is not supported",
+            "Use bool, an integer type, float16, bfloat16, float32 or float64.",
+        )
+    return _CANONICAL[native]
+
+
+def parse(spelling: Any) -> DType:
+    """A dtype as tilefoundry's own functions take it: short names count bits, so "i8" is int8."""
+    if isinstance(spelling, str) and spelling in BY_SHORT_NAME:
+        return BY_SHORT_NAME[spelling]
+    return supported(np.dtype(spelling))
+
+
+def kind(dtype: DType) -> str:
+    """NumPy's kind letter, with bfloat16 among the floats."""
+    return "f" if dtype == BF16 else dtype.kind
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype in (F16, BF16)
+
+
+finfo = ml_dtypes.finfo
+
+
+def widened(dtype: DType) -> DType:
+    """The type in which arithmetic on `dtype` is carried out."""
+    return F32 if is_half(dtype) else dtype
+
+
+def integer_like(dtype: DType, signed: bool) -> DType:
+    return np.dtype(f"{'i' if signed else 'u'}{dtype.itemsize}")
+
+
+def extremes(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value."""
+    if kind(dtype) == "f":
+        return -np.inf, np.inf
+    if dtype == BOOL:
+        return False, True
+    return np.iinfo(dtype).min, np.iinfo(dtype).max

@@ -1,0 +1,103 @@
+"""Errors that point at the user's line."""
+
+import linecache
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import NamedTuple
+
+import numpy as np
+
+_INTERNAL_PACKAGES = frozenset({"tilefoundry", "numpy", "contextlib", "functools"})
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.line).strip()
+        return f'  File "{self.file}", line {self.line}' + (f"\n    {text}" if text else "")
+
+
+def user_location() -> Location | None:
+    """The innermost line on the stack that belongs to the user."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _INTERNAL_PACKAGES:
+            return Location(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+class TileFoundryError(Exception):
+    """Base of every error that tilefoundry raises."""
+
+    def __init__(self, cause: str, remedy: str = "", location: Location | None = None) -> None:
+        self.cause, self.remedy, self.location = cause, remedy, location or user_location()
+        Exception.__init__(self, cause, remedy, self.location)
+
+    def __str__(self) -> str:
+        return "\n".join(str(part) for part in (self.cause, self.location, self.remedy) if part)
+
+
+class UnsupportedError(TileFoundryError, NotImplementedError):
+    """The program is valid NumPy, but cannot be compiled."""
+
+
+class LimitError(TileFoundryError, ValueError):
+    """The program is past a stated limit."""
+
+
+class DeviceError(TileFoundryError, RuntimeError):
+    """The GPU, its driver or NVRTC is missing or has failed."""
+
+
+class DeviceMemoryError(DeviceError, MemoryError):
+    """The GPU is out of memory."""
+
+
+class CheckError(TileFoundryError):
+    """A kernel was found to be faulty."""
+
+
+class BadValueError(TileFoundryError, ValueError):
+    pass
+
+
+class BadTypeError(TileFoundryError, TypeError):
+    pass
+
+
+class BadIndexError(TileFoundryError, IndexError):
+    pass
+
+
+class BadAxisError(TileFoundryError, np.exceptions.AxisError):
+    pass
+
+
+class BadOverflowError(TileFoundryError, OverflowError):
+    pass
+
+
+_COUNTERPARTS: dict[type[Exception], type[TileFoundryError]] = {
+    np.exceptions.AxisError: BadAxisError,
+    IndexError: BadIndexError,
+    ValueError: BadValueError,
+    TypeError: BadTypeError,
+    OverflowError: BadOverflowError,
+}
+
+
+@contextmanager
+def located() -> Iterator[None]:
+    """Gives NumPy's own errors the user's line, and keeps their type."""
+    try:
+        yield
+    except TileFoundryError:
+        raise
+    except tuple(_COUNTERPARTS) as error:
+        ours = next(ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs))
+        raise ours(str(error).strip()) from None

@@ -1,0 +1,228 @@
+"""Walks a graph from its results, and for each node decides: compute where used, or store?"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from math import prod
+
+from tilefoundry._jit.fusion.group import (
+    Group,
+    reduced_shape,
+    store_address,
+    stored_value,
+    variables,
+)
+from tilefoundry._jit.graph.node import Graph, Kind, Node, ordered
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.index import Index
+from tilefoundry._jit.ops.table import OPS
+
+# Costs are in instructions for an element, as in the op table.
+_LOAD_COST = 2
+_ROUND_TRIP_COST = 32
+_LAUNCH_COST = 1 << 20
+_LONGEST_UNROLLED = 32
+_MOST_OPERATIONS = 400
+_MOST_ROOTS = 16
+_MOST_ACCESSES = 64
+_GROUPS_TRIED = 8
+
+_FREE = (Kind.SCALAR, Kind.CONSTANT, Kind.IOTA)
+_IN_MEMORY = (Kind.BUFFER, Kind.EMPTY, Kind.UPDATE, Kind.DOT)
+
+Uses = dict[Group, dict[Index, None]]
+
+
+def fuse(graph: Graph) -> list[Group | Node]:
+    """The steps in running order: groups, and the nodes that a library computes."""
+    isolated: set[Node] = set()
+    while True:
+        fusion = _Fusion(graph, isolated)
+        if not fusion.hazards:
+            return fusion.steps[::-1]
+        isolated |= fusion.hazards
+
+
+@dataclass(frozen=True)
+class _Upstream:
+    """What computing a node from memory involves."""
+
+    cost: int
+    reduction: Node | None  # one whose elements map one to one onto the node's
+    overwriter: Node | None  # the first later update of memory that the node reads
+
+
+def _survey(nodes: list[Node]) -> dict[Node, _Upstream]:
+    overwriters = {node.inputs[0]: node for node in nodes if node.kind is Kind.UPDATE}
+    found: dict[Node, _Upstream] = {}
+    for node in nodes:
+        if node.kind in _IN_MEMORY:
+            found[node] = _Upstream(_LOAD_COST, None, overwriters.get(node))
+            continue
+        sources = [found[source] for source in dict.fromkeys(node.inputs)]
+        later = [
+            s.overwriter for s in sources if s.overwriter and s.overwriter.serial > node.serial
+        ]
+        overwriter = min(later, key=lambda update: update.serial, default=None)
+        if node.kind is Kind.REDUCE:
+            found[node] = _Upstream(_LOAD_COST, node, overwriter)
+            continue
+        own = OPS[node.detail].cost if node.kind is Kind.MAP and node.detail != "cast" else 0
+        reductions = (s.reduction for s in sources if s.reduction and s.reduction.size == node.size)
+        cost = min(own + sum(s.cost for s in sources), 4 * _ROUND_TRIP_COST)
+        found[node] = _Upstream(cost, next(reductions, None), overwriter)
+    return found
+
+
+def strided_base(operand: Node) -> Node:
+    """The node from whose memory `operand` can be read with constant strides."""
+    if operand.kind is Kind.VIEW:
+        base = operand.inputs[0]
+        if all(isinstance(a, ix.Var) for a in ix.address(operand.detail, base.shape).terms):
+            return base
+    return operand
+
+
+class _Fusion:
+    """One attempt. An update that its own kernel would race with is reported in `hazards`."""
+
+    def __init__(self, graph: Graph, isolated: set[Node]) -> None:
+        nodes = ordered(graph.roots)
+        self.isolated = isolated
+        self.upstream = _survey(nodes)
+        self.steps: list[Group | Node] = []
+        self.uses: dict[Node, Uses] = defaultdict(dict)
+        # Nodes that must be in memory, with the lead of the first step that needs them there.
+        self.needed: dict[Node, int] = dict.fromkeys(graph.roots, -1)
+        self.home: dict[Node, Group] = {}
+        for node in reversed(nodes):
+            self._decide(node, self.uses.pop(node, {}))
+        self.hazards = {n for n in self.home if n.kind is Kind.UPDATE and self._races(n)}
+
+    def _decide(self, node: Node, uses: Uses) -> None:
+        if node.size == 0:
+            return
+        if node.kind is Kind.DOT:
+            for operand in node.inputs:
+                self._need(strided_base(operand), len(self.steps))
+            self.steps.append(node)
+        elif node.kind is Kind.UPDATE:
+            self._store_update(node, uses)
+        elif node.kind not in _IN_MEMORY:
+            if node not in self.needed and self._inline(node, uses):
+                for group, indices in uses.items():
+                    self._compute(group, node, list(indices))
+                return
+            group = self._house(node, uses)
+            uses.pop(group, None)
+            self._compute(group, node, [group.roots[node]])
+        for group, indices in uses.items():
+            group.loaded[node] = list(indices)
+
+    def _need(self, node: Node, lead: int) -> None:
+        self.needed[node] = max(self.needed.get(node, -1), lead)
+
+    def _use(self, group: Group, node: Node, at: Index) -> None:
+        self.uses[node].setdefault(group, {})[at] = None
+
+    def _compute(self, group: Group, node: Node, indices: list[Index]) -> None:
+        if node.kind is Kind.REDUCE and node not in group.unrolled:
+            admitted = group.admit(node, indices[0])
+            assert admitted
+        group.computed[node] = indices
+        group.operations += len(indices) * (node.kind is Kind.MAP)
+        for at in indices:
+            for source, source_at in group.operands(node, at):
+                self._use(group, source, source_at)
+
+    def _inline(self, node: Node, uses: Uses) -> bool:
+        if node.kind in (*_FREE, Kind.VIEW):
+            return True
+        upstream = self.upstream[node]
+        accesses = [(group, at) for group, indices in uses.items() for at in indices]
+        if not accesses:
+            return True
+        if upstream.overwriter and any(g.lead < self._lead(upstream.overwriter) for g in uses):
+            return False
+        if len(accesses) > _MOST_ACCESSES or any(g.operations > _MOST_OPERATIONS for g in uses):
+            return False
+        if upstream.reduction is not None:
+            if self._unrolls(upstream.reduction, accesses):
+                if node is upstream.reduction:
+                    accesses[0][0].unrolled.add(node)
+                return True
+            return len(accesses) == 1 and accesses[0][0].admit(upstream.reduction, accesses[0][1])
+        work = sum(group.evaluations(at) for group, at in accesses)
+        # Work repeated along a broadcast mostly hides behind the loads of the larger operands.
+        repeats = min(work / node.size - 1, len(accesses) + 1)
+        wasted = upstream.cost * (work - node.size)
+        cheap = upstream.cost * repeats <= _ROUND_TRIP_COST
+        return cheap or (wasted < _LAUNCH_COST and len(accesses) <= 8)
+
+    @staticmethod
+    def _unrolls(reduction: Node, accesses: list[tuple[Group, Index]]) -> bool:
+        """A short reduction inside another one is written out as a tree of operations."""
+        (group, at), *others = accesses
+        return (
+            not others
+            and len(reduction.inputs) == 1
+            and prod(reduced_shape(reduction)) <= _LONGEST_UNROLLED
+            and not variables(at).isdisjoint(group.columns or ())
+            and group.evaluations(at) <= 4 * reduction.size
+        )
+
+    def _lead(self, update: Node) -> int:
+        return self.home[update].lead
+
+    def _house(self, root: Node, uses: Uses) -> Group:
+        """The group that stores `root`: one that sweeps its shape anyway, or a new one."""
+        shape = stored_value(root).shape
+        tried = 1 if root.kind is Kind.UPDATE else _GROUPS_TRIED
+        candidates = [] if root in self.isolated else self.steps[: -tried - 1 : -1]
+        for group in candidates:
+            if isinstance(group, Group) and self._joins(root, uses, group):
+                break
+        else:
+            group = Group.over(shape, len(self.steps))
+            self.steps.append(group)
+        at = group.sweep_of(shape)
+        assert at is not None
+        group.roots[root] = at
+        self.home[root] = group
+        return group
+
+    def _joins(self, root: Node, uses: Uses, group: Group) -> bool:
+        at = group.sweep_of(stored_value(root).shape)
+        if at is None or not group.open or group.lead <= self.needed.get(root, -1):
+            return False
+        if len(group.roots) >= _MOST_ROOTS or group.operations > _MOST_OPERATIONS // 2:
+            return False
+        if any(user.lead > group.lead for user in uses):
+            return False
+        if group in uses and (root.kind is Kind.UPDATE or list(uses[group]) != [at]):
+            return False
+        upstream = self.upstream[stored_value(root)]
+        if root.kind is not Kind.UPDATE and upstream.overwriter:
+            if group.lead < self._lead(upstream.overwriter):
+                return False
+        return upstream.reduction is None or group.admit(upstream.reduction, at)
+
+    def _store_update(self, update: Node, uses: Uses) -> None:
+        base, value = update.inputs
+        group = self._house(update, uses)
+        self._need(base, group.lead)
+        self._use(group, value, group.roots[update])
+        if update in self.isolated:
+            group.open = False
+            self._need(value, group.lead)
+
+    def _races(self, update: Node) -> bool:
+        """Whether the kernel reads what it overwrites, other than each element in its own place."""
+        group, base = self.home[update], update.inputs[0]
+        at = group.roots[update]
+        written = store_address(update, at)
+        for read_at in group.loaded.get(base, ()):
+            read = ix.address(read_at, base.shape)
+            in_place = read == written and variables(at) == set(group.axes)
+            if not (in_place or read.hi < written.lo or read.lo > written.hi):
+                return True
+        return False

@@ -1,0 +1,128 @@
+"""The nodes of one kernel, and the loop nest that they share."""
+
+from dataclasses import dataclass, field
+from math import prod
+
+from tilefoundry._jit.dtypes import Shape
+from tilefoundry._jit.graph.node import Kind, Node
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.index import ZERO, Expr, Index, Var
+
+Axes = tuple[Var, ...]
+
+
+def extent(axes: Axes) -> int:
+    return prod(axis.extent for axis in axes)
+
+
+def variables(index: Index) -> frozenset[Var]:
+    return frozenset[Var]().union(*(expr.variables for expr in index))
+
+
+def reduced_shape(reduction: Node) -> Shape:
+    return tuple(reduction.inputs[0].shape[axis] for axis in reduction.detail.axes)
+
+
+def reduces_last_axis(reduction: Node) -> bool:
+    shape = reduction.inputs[0].shape
+    return max((i for i, n in enumerate(shape) if n > 1), default=0) in reduction.detail.axes
+
+
+def operand_index(reduction: Node, at: Index, position: Expr) -> Index:
+    """Where the element at `at` finds its operand number `position`."""
+    inner = ix.unravel(position, reduced_shape(reduction))
+    replaced = dict(zip(reduction.detail.axes, inner, strict=True))
+    return tuple(replaced.get(axis, expr) for axis, expr in enumerate(at))
+
+
+def stored_value(root: Node) -> Node:
+    return root.inputs[1] if root.kind is Kind.UPDATE else root
+
+
+def store_address(root: Node, at: Index) -> Expr:
+    if root.kind is Kind.UPDATE:
+        return ix.compose((root.detail,), root.inputs[1].shape, at)[0]
+    return ix.address(at, root.shape)
+
+
+@dataclass(eq=False)
+class Group:
+    """A kernel's domain is `axes`. Its reductions all run over `columns`; the rest are its rows."""
+
+    lead: int  # a group with a greater lead runs earlier
+    axes: Axes
+    columns: Axes | None = None
+    columns_are_inner: bool = True
+    open: bool = True  # whether more roots may join
+    roots: dict[Node, Index] = field(default_factory=dict)
+    computed: dict[Node, list[Index]] = field(default_factory=dict)
+    loaded: dict[Node, list[Index]] = field(default_factory=dict)
+    unrolled: set[Node] = field(default_factory=set)  # short reductions, written out in full
+    operations: int = 0
+
+    @classmethod
+    def over(cls, shape: Shape, lead: int) -> "Group":
+        return cls(lead, tuple(ix.counter(f"x{i}", n) for i, n in enumerate(shape) if n > 1))
+
+    @property
+    def rows(self) -> Axes:
+        return tuple(axis for axis in self.axes if axis not in (self.columns or ()))
+
+    @property
+    def column(self) -> Expr:
+        """The position along the columns."""
+        columns = self.columns or ()
+        return ix.address([c.expr for c in columns], [c.extent for c in columns])
+
+    def sweep_of(self, shape: Shape) -> Index | None:
+        """The coordinates at which this group would visit each element of `shape` once."""
+        for axes in (self.axes, self.rows):
+            if [n for n in shape if n > 1] == [axis.extent for axis in axes]:
+                remaining = iter(axes)
+                return tuple(next(remaining).expr if n > 1 else ZERO for n in shape)
+        return None
+
+    def evaluations(self, at: Index) -> int:
+        """How many times a node that is needed at `at` is computed."""
+        by_row = self.columns is not None and variables(at).isdisjoint(self.columns)
+        return extent(self.rows if by_row else self.axes)
+
+    def admit(self, reduction: Node, at: Index) -> bool:
+        """Whether each row can compute its own element of `reduction`. If so, settles the rows."""
+        length, inner = prod(reduced_shape(reduction)), reduces_last_axis(reduction)
+        used = variables(at)
+        if self.columns is not None:
+            fits = (extent(self.columns), self.columns_are_inner) == (length, inner)
+            return fits and used.isdisjoint(self.columns) and extent(self.rows) <= reduction.size
+        columns = tuple(axis for axis in self.axes if axis not in used)
+        if extent(self.axes) // extent(columns) > reduction.size:
+            return False
+        if not columns:
+            shape = reduction.inputs[0].shape
+            columns = tuple(ix.counter(f"r{i}", shape[i]) for i in reduction.detail.axes)
+            columns = tuple(axis for axis in columns if axis.extent > 1)
+            after = sum(n > 1 for n in shape[reduction.detail.axes[-1] + 1 :])
+            split = max(0, len(self.axes) - after)
+            self.axes = (*self.axes[:split], *columns, *self.axes[split:])
+        elif extent(columns) != length or (self.axes[-1] in columns) != inner:
+            return False
+        self.columns, self.columns_are_inner = columns, inner
+        return True
+
+    def operands(self, node: Node, at: Index) -> list[tuple[Node, Index]]:
+        """What computing `node` at `at` needs."""
+        if node.kind is Kind.VIEW:
+            return [(node.inputs[0], ix.compose(node.detail, node.shape, at))]
+        if node in self.unrolled:
+            positions = map(ix.as_expr, range(prod(reduced_shape(node))))
+            return [(node.inputs[0], operand_index(node, at, k)) for k in positions]
+        if node.kind is Kind.REDUCE:
+            at = operand_index(node, at, self.column)
+        return [(source, at) for source in node.inputs]
+
+    def traffic(self) -> list[tuple[Node, Expr]]:
+        """Each store, then each load, with its address."""
+        stores = [(root, store_address(root, at)) for root, at in self.roots.items()]
+        return stores + [
+            (node, ix.address(at, node.shape)) for node, ats in self.loaded.items() for at in ats
+        ]

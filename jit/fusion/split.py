@@ -1,0 +1,59 @@
+"""A long reduction with few results leaves the machine idle, so it is done in two stages."""
+
+from math import prod
+
+from tilefoundry._jit.fusion.group import operand_index, reduced_shape, reduces_last_axis
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph.node import Graph, Kind, Node
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.index import ZERO, ceil_div
+from tilefoundry._jit.ops.reducers import REDUCERS
+from tilefoundry._jit.target import Target
+
+
+def split_long_reductions(graph: Graph, target: Target) -> Graph:
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
+        node = build.rebuilt(node, inputs)
+        return _split(node, target) if node.kind is Kind.REDUCE else node
+
+    return graph.rewritten(rule)
+
+
+def _chunk_length(reduction: Node, length: int, target: Target) -> int:
+    """Depends on the shapes alone, so that the bits of a sum do not vary with the thread count."""
+    rows = reduction.size
+    if target.is_gpu:
+        wanted, least = (1024, 8192) if reduces_last_axis(reduction) else (1 << 17, 128)
+    else:
+        wanted, least = (16, 1 << 16) if reduces_last_axis(reduction) else (1 << 17, 128)
+    if 2 * rows > wanted or length < 4 * least or rows * length < 1 << 16:
+        return length
+    ideal = max(least, length * rows // wanted // 2)
+    even = (n for n in (ideal // 32 * 32 + 32 * k for k in range(64)) if length % n == 0)
+    return next((n for n in even if n <= 2 * ideal), ceil_div(ideal, least) * least)
+
+
+def _split(reduction: Node, target: Target) -> Node:
+    name, axes = reduction.detail
+    length = prod(reduced_shape(reduction))
+    chunk = _chunk_length(reduction, length, target)
+    if chunk >= length:
+        return reduction
+    # The last reduced axis becomes (chunks, chunk); the others keep an extent of 1.
+    last = axes[-1]
+    shape = (*reduction.shape[:last], ceil_div(length, chunk), chunk, *reduction.shape[last + 1 :])
+    at = ix.identity(shape)
+    position = at[last] * chunk + at[last + 1]
+    index = operand_index(reduction, (*at[:last], ZERO, *at[last + 2 :]), position)
+    pieces = [build.view(source, shape, index) for source in reduction.inputs]
+    reducer = REDUCERS[name]
+    if length % chunk:
+        inside = build.holds(length - 1 - position, shape)
+        pieces = [
+            build.apply("where", inside, piece, build.constant(neutral, piece.dtype, shape))
+            for piece, neutral in zip(pieces, reducer.identity(pieces[0].dtype), strict=True)
+        ]
+    partials = [build.reduce(name, [last + 1], *pieces)]
+    if reducer.by_position:
+        partials.insert(0, build.reduce(name.removeprefix("arg"), [last + 1], pieces[0]))
+    return build.reshape(_split(build.reduce(name, [last], *partials), target), reduction.shape)

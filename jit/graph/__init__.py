@@ -1,0 +1,1 @@
+"""The program as immutable values, and its meaning in NumPy."""

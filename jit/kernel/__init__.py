@@ -1,0 +1,1 @@
+"""Kernel IR: the program of one thread."""

@@ -1,0 +1,233 @@
+"""The statements of kernel IR.
+
+A value is a scalar or a vector. An index expression that mentions the variable `lane` has one value
+for each lane. A guard is a tuple of index expressions that must all be non-negative.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from tilefoundry._jit.dtypes import SHORT_NAME, DType
+from tilefoundry._jit.errors import Location
+from tilefoundry._jit.layouts.index import Expr, Var, counter
+from tilefoundry._jit.layouts.mesh import Mesh
+from tilefoundry._jit.layouts.placement import Storage
+
+LANE = "lane"
+Guard: TypeAlias = tuple[Expr, ...]
+
+
+def lane_var(lanes: int) -> Var:
+    return counter(LANE, lanes)
+
+
+def lanes_of(*exprs: Expr) -> int:
+    return max((v.extent for e in exprs for v in e.variables if v.name == LANE), default=1)
+
+
+def for_all_lanes(guard: Guard, lane: Var) -> Guard | None:
+    """The guard of the worst lane, or None if that takes a look at each."""
+    steps = [condition.stride(lane) for condition in guard]
+    if None in steps:
+        return None
+    worst = (lane.hi if step and step < 0 else 0 for step in steps)
+    return tuple(c.substitute({lane: value}) for c, value in zip(guard, worst, strict=True))
+
+
+@dataclass(frozen=True)
+class Register:
+    name: str
+    dtype: DType
+    lanes: int
+
+    def __repr__(self) -> str:
+        return f"{self.name}:{SHORT_NAME[self.dtype]}" + (f"x{self.lanes}" * (self.lanes > 1))
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`size` elements, of which the first lies `skew` elements past a 16-byte boundary."""
+
+    name: str
+    dtype: DType
+    size: int
+    storage: Storage
+    skew: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        return f"{self.name}:{self.storage!r} {SHORT_NAME[self.dtype]}[{self.size}]+{self.skew}"
+
+
+@dataclass(frozen=True)
+class Access:
+    """Elements of a buffer. `runs` cuts adjacent lanes into single instructions' worth."""
+
+    buffer: Buffer
+    offset: Expr
+    guard: Guard
+    runs: tuple[int, ...]
+
+    def __repr__(self) -> str:
+        guard = "".join(f" if {condition} >= 0" for condition in self.guard)
+        return f"{self.buffer.name}[{self.offset}]{guard}" + (f" in {self.runs}" * bool(self.runs))
+
+
+@dataclass(frozen=True)
+class Let:
+    var: Var
+    value: Expr
+
+    def __str__(self) -> str:
+        return f"{self.var} = {self.value}"
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Defines `result`. `op` is a row of the op table, spelled `detail`, or one of:
+
+    constant (detail: its bits), index (detail: an expression), guard (detail: a guard), cast,
+    bitcast, copy, lanes (those from `detail` on) and shuffle (from the thread `thread ^ detail`).
+    """
+
+    result: Register
+    op: str
+    operands: tuple[Register, ...]
+    detail: Any = None
+    location: Location | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        detail = "" if self.detail is None else f" {{{self.detail}}}"
+        return f"{self.result} = {self.op}({', '.join(r.name for r in self.operands)}){detail}"
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Overwrites a register that a `copy` defined."""
+
+    target: Register
+    value: Register
+
+    def __str__(self) -> str:
+        return f"{self.target.name} <- {self.value.name}"
+
+
+@dataclass(frozen=True)
+class Load:
+    """Lanes that fail the guard read as zero."""
+
+    result: Register
+    access: Access
+    location: Location | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.result} = {self.access}"
+
+
+@dataclass(frozen=True)
+class Store:
+    access: Access
+    value: Register
+    location: Location | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.access} <- {self.value.name}"
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint that an element will soon be read. It may lie outside the buffer."""
+
+    buffer: Buffer
+    offset: Expr
+
+    def __str__(self) -> str:
+        return f"prefetch {self.buffer.name}[{self.offset}]"
+
+
+@dataclass(frozen=True)
+class Barrier:
+    def __str__(self) -> str:
+        return "barrier"
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Threads may exchange data between the trips of a `collective` loop."""
+
+    var: Var
+    unroll: int
+    body: list[Statement]
+    collective: bool = False
+
+    def __str__(self) -> str:
+        return f"for {self.var} in {self.var.lo}..{self.var.hi} unroll {self.unroll}:"
+
+
+@dataclass(frozen=True)
+class IfAny:
+    """Runs `body` if any lane of `condition` is set: the rare path of a math function."""
+
+    condition: Register
+    body: list[Statement]
+
+    def __str__(self) -> str:
+        return f"if any {self.condition.name}:"
+
+
+Statement: TypeAlias = Let | Compute | Assign | Load | Store | Prefetch | Barrier | Loop | IfAny
+
+
+def walk(body: Sequence[Statement], depth: int = 0) -> Iterator[tuple[int, Statement]]:
+    for statement in body:
+        yield depth, statement
+        if isinstance(statement, Loop | IfAny):
+            yield from walk(statement.body, depth + 1)
+
+
+def accesses(body: Sequence[Statement]) -> Iterator[Load | Store]:
+    return (statement for _, statement in walk(body) if isinstance(statement, Load | Store))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    mesh: Mesh
+    layouts: tuple[str, ...]
+    arguments: tuple[Buffer | Register, ...]
+    fills: tuple[Buffer, ...]  # the arguments that start undefined and are wholly written
+    private: tuple[Buffer, ...]
+    shared: dict[Buffer, int]  # with their offsets in bytes
+    body: list[Statement]
+
+    @property
+    def written(self) -> set[Buffer]:
+        return {s.access.buffer for s in accesses(self.body) if isinstance(s, Store)}
+
+    @property
+    def shared_bytes(self) -> int:
+        return max((start + buffer.nbytes for buffer, start in self.shared.items()), default=0)
+
+    @property
+    def argument_format(self) -> str:
+        """The arguments as a `struct` format, eight bytes each."""
+        codes = {"f": "d", "i": "q", "u": "Q"}
+        return "".join(
+            "Q" if isinstance(a, Buffer) else codes[a.dtype.kind] for a in self.arguments
+        )
+
+    @property
+    def text(self) -> str:
+        """Everything but the name."""
+        lines = [f"{self.arguments} on {self.mesh}", *self.layouts, *map(repr, self.private)]
+        lines += [f"{buffer} at {start}" for buffer, start in self.shared.items()]
+        return "\n  ".join(lines + ["  " * depth + str(s) for depth, s in walk(self.body)])
+
+    def __str__(self) -> str:
+        return f"kernel {self.name}{self.text}"

@@ -1,0 +1,1 @@
+"""Index arithmetic, meshes and placements."""

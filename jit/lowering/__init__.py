@@ -1,0 +1,1 @@
+"""Turns a placed graph into one unit's program."""

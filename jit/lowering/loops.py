@@ -1,0 +1,108 @@
+"""Loop nests over one unit's slots."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from math import prod
+from typing import TypeAlias
+
+from tilefoundry._jit.kernel import ir
+from tilefoundry._jit.kernel.builder import Builder
+from tilefoundry._jit.layouts.index import Expr, Index, Var, as_expr, ceil_div, counter, unproven
+from tilefoundry._jit.layouts.placement import Placement
+
+# A serial sum this long loses no more than NumPy's pairwise one does.
+BLOCK = 16
+_MOST_UNROLLED_ELEMENTS = 256
+
+Block: TypeAlias = Callable[[], AbstractContextManager[None]]
+
+
+@dataclass(frozen=True)
+class Point:
+    """An element of a nest: its slots, its coordinates, and the guard under which it exists."""
+
+    slots: Index
+    index: Index
+    guard: ir.Guard
+
+    def at(self, var: Var, value: Expr) -> "Point":
+        slots, index, guard = (
+            tuple(expr.substitute({var: value}) for expr in exprs)
+            for exprs in (self.slots, self.index, self.guard)
+        )
+        return Point(slots, index, unproven(guard))
+
+
+def lane_free(guard: Sequence[Expr]) -> ir.Guard:
+    """Conditions on which all lanes agree are restated without the lane."""
+    scaled = (condition // ir.lanes_of(condition) for condition in guard)
+    return unproven(s if ir.lanes_of(s) == 1 else c for c, s in zip(guard, scaled, strict=True))
+
+
+def first_point(builder: Builder, placement: Placement) -> tuple[Point, list[Var], int]:
+    """The general element of a unit's part, a counter for each slot, and the vector's lanes."""
+    extents = list(placement.slots)
+    lanes = min(extents[-1] & -extents[-1], builder.target.max_lanes) if extents else 1
+    counters = [
+        counter(f"s{i}", n // lanes if i == len(extents) - 1 else n) for i, n in enumerate(extents)
+    ]
+    slots = [var.expr for var in counters]
+    if slots:
+        slots[-1] = slots[-1] * lanes + ir.lane_var(lanes).expr
+    unit = {axis: axis.var.expr for axis in placement.mesh.axes}
+    index, conditions = placement.coordinates(unit, slots)
+    guard = lane_free([as_expr(condition) for condition in conditions])
+    return Point(tuple(slots), tuple(map(as_expr, index)), guard), counters, lanes
+
+
+def _stretches(var: Var, guard: ir.Guard) -> list[tuple[int, int]]:
+    """Cuts off the first and last trips of a loop if the rest then need less of the guard."""
+    start, stop = 0, var.extent
+    for condition in guard:
+        step = condition.stride(var)
+        if step:
+            least = (condition - var.expr * step).lo
+            if step > 0 and 2 * ceil_div(-least, step) <= var.extent:
+                start = max(start, ceil_div(-least, step))
+            elif step < 0 and 2 * (least // -step + 1) >= var.extent:
+                stop = min(stop, least // -step + 1)
+    return [(a, b) for a, b in ((0, start), (start, stop), (stop, var.extent)) if a < b]
+
+
+def nest(
+    builder: Builder,
+    point: Point,
+    counters: Sequence[Var],
+    body: Callable[[Point], None],
+    block: Block | None = None,
+) -> None:
+    """Emits `body` in loops over `counters`. `block` wraps each run of up to BLOCK trips."""
+    elements = prod(v.extent for v in counters) * ir.lanes_of(*point.slots)
+    unrolls = builder.target.is_gpu and elements <= _MOST_UNROLLED_ELEMENTS
+
+    def descend(point: Point, pending: list[Var]) -> None:
+        if not pending:
+            with builder.block():
+                body(point)
+            return
+        var, *inner = pending
+        unroll = var.extent if unrolls else 4 if builder.target.is_gpu and not inner else 1
+
+        def loop(first: Expr, trips: int) -> None:
+            with builder.loop(0, trips, unroll) as trip:
+                descend(point.at(var, first + trip), inner)
+
+        for start, stop in _stretches(var, point.guard):
+            if block is None or inner:
+                loop(as_expr(start), stop - start)
+                continue
+            blocks, rest = divmod(stop - start, BLOCK)
+            if blocks:
+                with builder.loop(0, blocks, blocks if unrolls else 1) as number, block():
+                    loop(number * BLOCK + start, BLOCK)
+            if rest:
+                with block():
+                    loop(as_expr(stop - rest), rest)
+
+    descend(point, [var for var in counters if var.extent > 1])

@@ -1,0 +1,1 @@
+"""Elementwise operations and reductions: what each means and how each target spells it."""

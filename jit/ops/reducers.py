@@ -1,0 +1,44 @@
+"""Reductions. A state is a tuple of values, of which the last is the result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilefoundry._jit.dtypes import I64, DType, extremes
+from tilefoundry._jit.ops.value import Value
+
+State: TypeAlias = tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """With `by_position`, the inputs are values and their positions, and a position wins."""
+
+    ufunc: np.ufunc
+    step: str
+    start: Callable[[DType], Any]
+    by_position: bool = False
+
+    def identity(self, dtype: DType) -> tuple[Any, ...]:
+        return (self.start(dtype), np.iinfo(I64).max)[: 1 + self.by_position]
+
+    def combine(self, a: State, b: State) -> State:
+        if not self.by_position:
+            return (a[0].apply(self.step, b[0]),)
+        (x, i), (y, j) = a, b
+        x_nan, y_nan = x.apply("isnan"), y.apply("isnan")
+        better = x.apply(self.step, y) | (x_nan & ~y_nan)
+        first = better | ((x.equals(y) | (x_nan & y_nan)) & (i < j))
+        return first.select(x, y), first.select(i, j)
+
+
+REDUCERS = {
+    "sum": Reducer(np.add, "add", lambda _: 0),
+    "prod": Reducer(np.multiply, "multiply", lambda _: 1),
+    "max": Reducer(np.maximum, "running_max", lambda dtype: extremes(dtype)[0]),
+    "min": Reducer(np.minimum, "running_min", lambda dtype: extremes(dtype)[1]),
+    "argmax": Reducer(np.maximum, "greater", lambda dtype: extremes(dtype)[0], by_position=True),
+    "argmin": Reducer(np.minimum, "less", lambda dtype: extremes(dtype)[1], by_position=True),
+}

@@ -1,0 +1,13 @@
+"""Places a fused group on a mesh, by its structure alone."""
+
+from tilefoundry._jit.fusion.group import Group
+from tilefoundry._jit.graph.placed import Placed
+from tilefoundry._jit.schedules import columns, elementwise, rows, transposed
+from tilefoundry._jit.target import Target
+
+# Each gives None for a group that is not of its kind.
+SCHEDULES = (columns.schedule, rows.schedule, transposed.schedule, elementwise.schedule)
+
+
+def place(group: Group, target: Target) -> Placed:
+    return next(placed for schedule in SCHEDULES if (placed := schedule(group, target)))

@@ -1,0 +1,53 @@
+"""No reduction: CTAs take tiles of rows and columns, and threads take aligned vectors."""
+
+from tilefoundry._jit.fusion.group import Group, extent
+from tilefoundry._jit.graph.placed import Placed
+from tilefoundry._jit.layouts.index import ceil_div
+from tilefoundry._jit.layouts.mesh import Mesh
+from tilefoundry._jit.layouts.placement import Factor, Placement, across
+from tilefoundry._jit.schedules import tiling
+from tilefoundry._jit.schedules.canonical import Canonical, contiguous_suffix
+from tilefoundry._jit.target import Target
+
+_CPU_CHUNK = 1 << 13
+_MOST_LOADS_IN_FLIGHT = 16
+
+
+def schedule(group: Group, target: Target) -> Placed:
+    start = contiguous_suffix(group, group.axes, least=64 if target.is_gpu else 8)
+    if target.is_gpu and extent(group.axes[start:]) % 8 == 0:
+        start = 0  # no vector crosses the end of a row, so all rows can run on as one
+    canonical = Canonical(group, [group.axes[:start], group.axes[start:]])
+    return (_on_gpu if target.is_gpu else _on_cpu)(canonical, target)
+
+
+def _on_cpu(canonical: Canonical, target: Target) -> Placed:
+    rows, length = canonical.shape
+    lanes = tiling.cpu_lanes(canonical, target)
+    chunks = ceil_div(length, _CPU_CHUNK)
+    mesh = Mesh.of((rows, chunks), ())
+    row, chunk = mesh.axes
+    along = (across(chunk), Factor(ceil_div(length, chunks * lanes)), Factor(lanes))
+    return canonical.placed(
+        "elementwise", Placement(mesh, canonical.shape, ((across(row),), along)), set()
+    )
+
+
+def _on_gpu(canonical: Canonical, target: Target) -> Placed:
+    rows, length = canonical.shape
+    lanes, shift = tiling.gpu_vector(canonical, target)
+    vectors = ceil_div(length + shift.hi, lanes)
+    loads = set(filter(canonical.is_streamed, canonical.nodes))
+    wanted = min(
+        tiling.steps_wanted(rows * vectors), max(1, _MOST_LOADS_IN_FLIGHT // (len(loads) or 1))
+    )
+    chunks = ceil_div(vectors, tiling.THREADS * wanted)
+    threads, steps = tiling.threads_and_steps(ceil_div(vectors, chunks), wanted, tiling.THREADS)
+    together = min(rows, tiling.THREADS // threads)
+    repeats = max(1, wanted // steps)
+    mesh = Mesh.of((ceil_div(rows, together * repeats), chunks), (together, threads))
+    block, chunk, row, thread = mesh.axes
+    down = (across(block), Factor(repeats), across(row))
+    along = (across(chunk), Factor(steps), across(thread), Factor(lanes))
+    placement = Placement(mesh, canonical.shape, (down, along), shift)
+    return canonical.placed("elementwise", placement, loads if steps * repeats > 1 else set())

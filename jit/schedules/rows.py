@@ -1,0 +1,60 @@
+"""Reductions along adjacent elements. A row that fits is read once and stays on chip."""
+
+from tilefoundry._jit.fusion.group import Group
+from tilefoundry._jit.graph.placed import Placed
+from tilefoundry._jit.layouts.index import ceil_div
+from tilefoundry._jit.layouts.mesh import MAX_THREADS, Mesh
+from tilefoundry._jit.layouts.placement import Factor, Placement, across
+from tilefoundry._jit.schedules import tiling
+from tilefoundry._jit.schedules.canonical import Canonical
+from tilefoundry._jit.target import Target
+
+_CPU_KEPT_BYTES = 1 << 19
+# A CTA's share of the register file that may hold data, and a thread's.
+_CTA_KEPT_BYTES = 1 << 17
+_THREAD_KEPT_BYTES = 384
+
+
+def schedule(group: Group, target: Target) -> Placed | None:
+    if not group.columns:
+        return None
+    canonical = Canonical(group, [group.rows, group.columns])
+    return (_on_gpu if target.is_gpu else _on_cpu)(canonical, target)
+
+
+def _on_cpu(canonical: Canonical, target: Target) -> Placed:
+    rows, length = canonical.shape
+    lanes = tiling.cpu_lanes(canonical, target)
+    mesh = Mesh.of((rows,), ())
+    along = (Factor(ceil_div(length, lanes)), Factor(lanes))
+    kept = canonical.reused(least_cost=8)
+    if length * sum(node.dtype.itemsize for node in kept) > _CPU_KEPT_BYTES:
+        kept = set()
+    placement = Placement(mesh, canonical.shape, ((across(mesh.axes[0]),), along))
+    return canonical.placed("rows", placement, kept)
+
+
+def _on_gpu(canonical: Canonical, target: Target) -> Placed:
+    rows, length = canonical.shape
+    lanes, shift = tiling.gpu_vector(canonical, target)
+    vectors = ceil_div(length + shift.hi, lanes)
+    wanted = tiling.steps_wanted(rows * vectors)
+    loads = set(filter(canonical.is_streamed, canonical.nodes))
+    reused = canonical.reused(least_cost=3)
+    # Loads and what is computed from them are mostly not live together.
+    element_bytes = max(sum(node.dtype.itemsize for node in kept) for kept in (loads, reused))
+    threads, steps = tiling.threads_and_steps(vectors, wanted, MAX_THREADS)
+    thread_bytes = steps * lanes * element_bytes
+    fits = thread_bytes <= _THREAD_KEPT_BYTES and threads * thread_bytes <= _CTA_KEPT_BYTES
+    if not fits or steps > 16:
+        loads, reused = set(), set()
+        threads = min(threads, MAX_THREADS // 2)
+        steps = ceil_div(vectors, threads)
+    together = max(1, tiling.THREADS // 2 // threads)
+    repeats = max(1, wanted // steps)
+    mesh = Mesh.of((ceil_div(rows, together * repeats),), (together, threads))
+    block, row, thread = mesh.axes
+    down = (across(block), Factor(repeats), across(row))
+    along = (Factor(steps), across(thread), Factor(lanes))
+    placement = Placement(mesh, canonical.shape, (down, along), shift)
+    return canonical.placed("rows", placement, loads | reused)

@@ -1,0 +1,52 @@
+"""A tracing JIT that runs NumPy code as fused kernels on the GPU and the CPU."""
+
+from typing import TYPE_CHECKING, Any
+
+from tilefoundry import api, cache
+from tilefoundry._jit import VERSION
+from tilefoundry._jit.dtypes import BY_SHORT_NAME
+from tilefoundry._jit.errors import (
+    CheckError,
+    DeviceError,
+    LimitError,
+    TileFoundryError,
+    UnsupportedError,
+)
+from tilefoundry._jit.layouts.layout import Layout
+from tilefoundry._jit.layouts.mesh import Topology
+from tilefoundry.annotations import Tensor
+from tilefoundry.api import asarray, cast
+from tilefoundry.array import Array
+from tilefoundry.function import func, jit
+from tilefoundry.namespace.elementwise import erf, rsqrt, sigmoid
+from tilefoundry.namespace.reductions import softmax
+
+__version__ = VERSION
+__all__ = [
+    "Array",
+    "CheckError",
+    "DeviceError",
+    "Layout",
+    "LimitError",
+    "Tensor",
+    "TileFoundryError",
+    "Topology",
+    "UnsupportedError",
+    "asarray",
+    "cache",
+    "cast",
+    "erf",
+    "func",
+    "jit",
+    "rsqrt",
+    "sigmoid",
+    "softmax",
+]
+
+# NumPy's functions and dtypes come from the tables that define them.
+_generated = api.functions() | {dtype.name: dtype for dtype in BY_SHORT_NAME.values()}
+globals().update({name: value for name, value in _generated.items() if name not in __all__})
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

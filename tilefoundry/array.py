@@ -1,0 +1,247 @@
+"""The one array class. Under `tf.jit` it records; outside, each operation runs at once."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from tilefoundry._jit.codegen import Namespace
+from tilefoundry._jit.dtypes import DType, NDArray, Shape
+from tilefoundry._jit.errors import BadTypeError, BadValueError, UnsupportedError, located
+from tilefoundry.interop.library import Described, Library
+from tilefoundry.interop.owned import Owned
+from tilefoundry.tracing.geometry import Geometry
+from tilefoundry.tracing.memory import Memory
+
+if TYPE_CHECKING:
+    from tilefoundry.tracing.trace import Trace
+
+# Filled by `tilefoundry.namespace`, whose functions are written in terms of this class.
+DISPATCH: dict[Any, Callable[..., Any]] = {}
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    def method(self: Array, /, *args: Any, **kwargs: Any) -> Any:
+        return DISPATCH[function](self, *args, **kwargs)
+
+    return method
+
+
+def _reading(convert: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Array, *args: Any) -> Any:
+        values = self._values()
+        with located():
+            return convert(values[()] if self._is_scalar else values, *args)
+
+    return method
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
+    def method(self: Array, other: Any) -> Any:
+        return ufunc(self, other) if self._is_scalar else ufunc(self, other, out=(self,))
+
+    return method
+
+
+class Array(NDArrayOperatorsMixin):
+    """An array on the host or a GPU, with NumPy's operators and methods. Make one with `tf.asarray`."""
+
+    __slots__ = (
+        "__weakref__",
+        "_geometry",
+        "_is_scalar",
+        "_memory",
+        "_owned",
+        "_trace",
+        "_writeable",
+        "dtype",
+    )
+    __array_priority__ = 1000
+    __hash__ = None  # type: ignore[assignment]
+    _tilefoundry_library: ClassVar[Library]
+
+    dtype: DType
+    _geometry: Geometry
+    _is_scalar: bool  # stands for a NumPy scalar: immutable, and never a view
+    _writeable: bool
+    _owned: Owned  # outside a trace
+    _trace: Trace | None
+    _memory: Memory  # inside one
+
+    def __init__(self, *_: Any) -> None:
+        raise BadTypeError("tf.Array cannot be built directly", "Use tf.asarray or tf.zeros.")
+
+    @classmethod
+    def _traced(
+        cls,
+        trace: Trace,
+        memory: Memory,
+        geometry: Geometry,
+        writeable: bool = True,
+        is_scalar: bool = False,
+    ) -> Array:
+        array = object.__new__(cls)
+        array._trace, array._memory, array._geometry, array.dtype = (
+            trace,
+            memory,
+            geometry,
+            memory.dtype,
+        )
+        array._writeable, array._is_scalar = writeable, is_scalar
+        return array
+
+    @classmethod
+    def _over(cls, owned: Owned) -> Array:
+        array, layout = object.__new__(cls), owned.layout
+        array._trace, array._owned, array.dtype = None, owned, layout.dtype
+        array._geometry = Geometry.of(layout.shape, layout.strides)
+        array._writeable, array._is_scalar = layout.writeable, False
+        return array
+
+    @property
+    def shape(self) -> Shape:
+        return self._geometry.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> str:
+        gpu = self._trace.home()[1] if self._trace else self._owned.layout.gpu
+        return "cpu" if gpu is None else f"cuda:{gpu}"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadTypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return DISPATCH["ufunc"](ufunc, method, *inputs, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return DISPATCH["function"](function, *args, **kwargs)
+
+    def _values(self, aliased: bool = False) -> NDArray:
+        return DISPATCH["values"](self, aliased) if self._trace else self._owned.on_host()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        if copy is False and self.device != "cpu":
+            raise BadValueError("an array on a GPU cannot become a NumPy array without a copy")
+        return np.array(self._values(aliased=not copy and not self._is_scalar), dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        if self._trace:
+            return f"Array(traced, shape={self.shape}, dtype={self.dtype})"
+        values = np.array2string(self._values(), separator=", ", prefix="Array(")
+        return f"Array({values}, dtype={self.dtype}, device={self.device!r})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'Array' object has no attribute {name!r}")
+        raise UnsupportedError(f"the array attribute {name!r} is not supported")
+
+    __bool__, __index__, __str__ = _reading(bool), _reading(operator.index), _reading(str)
+    __int__, __float__, __complex__ = _reading(int), _reading(float), _reading(complex)
+    __format__, __round__ = _reading(format), _reading(round)
+    __contains__ = _reading(operator.contains)
+    item = _reading(lambda values, *at: values.item(*at))
+    tolist = _reading(lambda values: values.tolist())
+
+    __getitem__, __setitem__ = _method(operator.getitem), _method(operator.setitem)
+    __pow__, __copy__ = _method(operator.pow), _method(np.copy)
+    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
+    __itruediv__, __ifloordiv__ = map(_in_place, (np.divide, np.floor_divide))
+    __imod__, __ipow__, __imatmul__ = map(_in_place, (np.remainder, np.power, np.matmul))
+    __ilshift__, __irshift__ = map(_in_place, (np.left_shift, np.right_shift))
+    __iand__, __ior__, __ixor__ = map(_in_place, (np.bitwise_and, np.bitwise_or, np.bitwise_xor))
+
+    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
+    real, imag = property(_method(np.real)), property(_method(np.imag))
+    sum, prod, mean, var, std = map(_method, (np.sum, np.prod, np.mean, np.var, np.std))
+    max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
+    all, any, trace, dot, round = map(_method, (np.all, np.any, np.trace, np.dot, np.round))
+    ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
+    diagonal, astype, repeat = map(_method, (np.diagonal, np.astype, np.repeat))
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
+
+    def copy(self, order: str = "C") -> Any:
+        return self if self._is_scalar else DISPATCH[np.copy](self, order)
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.ravel(order).copy()
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return DISPATCH[np.reshape](self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self, *axes: Any) -> Any:
+        return DISPATCH[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        return DISPATCH[np.clip](self, min, max, out)
+
+    def conj(self) -> Array:
+        return self
+
+    conjugate = conj
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+
+class _Tilefoundry(Library):
+    def describe(self, array: Array) -> Described:
+        if array._trace:
+            raise escaped()
+        return array._owned.layout
+
+    def guard(self, source: str, array: Array, names: Namespace) -> str:
+        return (
+            f"type({source}) is {names.name(Array)} and {source}._owned.layout.gpu == {array._owned.layout.gpu} "
+            f"and {source}._geometry.shape == {array.shape} "
+            f"and {source}._geometry.strides == {array._geometry.strides} "
+            f"and {source}.dtype == {names.name(array.dtype)} and {source}._writeable is {array._writeable}"
+        )
+
+    def address(self, source: str, names: Namespace) -> str:
+        return f"{source}._owned.layout.address"
+
+    def empty(self, shape: Shape, dtype: DType, gpu: int | None, names: Namespace) -> str:
+        return f"{names.name(Array._over)}({names.name(Owned.empty)}({shape}, {names.name(dtype)}, {gpu}))"
+
+    def view(
+        self, base: Array, shape: Shape, strides: Sequence[int], offset: int, writeable: bool
+    ) -> Any:
+        return Array._over(base._owned.viewed(shape, tuple(strides), offset, writeable))
+
+
+TILEFOUNDRY = Array._tilefoundry_library = _Tilefoundry()
+
+
+def escaped() -> UnsupportedError:
+    return UnsupportedError(
+        "an array is used outside the traced call that made it",
+        "Return it, or keep it in an attribute, a list or a dict.",
+    )

@@ -1,0 +1,198 @@
+"""The decorators: a function, and the launchers that its calls have produced."""
+
+from __future__ import annotations
+
+import inspect
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial, update_wrapper
+from typing import Any
+
+from tilefoundry import annotations as annotated
+from tilefoundry._jit.backends.select import BACKENDS, target_of
+from tilefoundry._jit.errors import BadTypeError, BadValueError, TileFoundryError
+from tilefoundry._jit.layouts.mesh import Topology
+from tilefoundry._jit.plan import Plan, make_plan
+from tilefoundry._jit.target import target_named
+from tilefoundry.interop import library_of
+from tilefoundry.tracing.guards import MISS
+from tilefoundry.tracing.launcher import Launcher
+from tilefoundry.tracing.trace import Options, Trace, active_trace
+from tilefoundry.tracing.watcher import Watcher
+
+_MOST_SHAPES = 1024
+_MOST_LAUNCHERS_FOR_SHAPES = 64
+
+Guarded = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+def _never(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return MISS
+
+
+class Function:
+    """What `tf.jit` returns."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        if not callable(function):
+            raise BadTypeError(
+                f"tf.jit needs a function, not {type(function).__name__}",
+                "Give options by keyword.",
+            )
+        if options.backend not in BACKENDS:
+            raise BadValueError(f"unknown backend {options.backend!r}", f"Use one of {BACKENDS}.")
+        update_wrapper(self, function, updated=())
+        self.options = options
+        self._recent: Guarded = _never
+        self._launchers: OrderedDict[Hashable, tuple[Guarded, ...]] = OrderedDict()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        trace = active_trace()
+        if trace is not None:
+            return self.inlined(trace.view(self.__wrapped__), *args, **kwargs)
+        result = self._recent(args, kwargs)
+        return self._dispatch(args, kwargs) if result is MISS else result
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<tf.jit of {self.__wrapped__!r}>"
+
+    def lower(self, /, *args: Any, target: str = "sm_90a", **kwargs: Any) -> Plan:
+        """The plan for these arguments, with no GPU needed. `target="auto"` is the one a call would use."""
+        launcher, _ = self._trace(args, kwargs, may_run=False)
+        choice = launcher.choice
+        plan = make_plan(
+            launcher.graph, target_of(choice) if target == "auto" else target_named(target)
+        )
+        notes = [f"A call runs on the {choice.backend} back end: {choice.reason}."]
+        if reason := launcher.trace.uncached_because:
+            notes.append(f"It is traced on every call, because it {reason}.")
+        return replace(plan, notes=tuple(notes))
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        return annotated.annotations_of(self.__wrapped__)
+
+    def inlined(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the stand-in of this function as part of the active trace."""
+        trace, annotations = active_trace(), self._annotations
+        assert trace is not None
+        if annotations:
+            for name, value in (
+                inspect.signature(self.__wrapped__).bind(*args, **kwargs).arguments.items()
+            ):
+                annotated.check(f"the argument {name!r}", value, annotations.get(name))
+        outer, trace.topologies = trace.topologies, self.options.topologies or trace.topologies
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            trace.topologies = outer
+        annotated.check("the result", result, annotations.get("return"))
+        return result
+
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        shapes = tuple(
+            argument.shape for argument in (*args, *kwargs.values()) if library_of(argument)
+        )
+        known = self._launchers.get(shapes, ())
+        for guarded in known:
+            if (result := guarded(args, kwargs)) is not MISS:
+                self._recent = guarded
+                return result
+        launcher, ending = self._trace(args, kwargs)
+        lines = launcher.lines() + ending
+        if not launcher.trace.uncached_because:
+            self._recent = launcher.guarded(lines)
+            self._launchers[shapes] = (self._recent, *known[: _MOST_LAUNCHERS_FOR_SHAPES - 1])
+            if len(self._launchers) > _MOST_SHAPES:
+                with suppress(KeyError):
+                    self._launchers.popitem(last=False)
+        try:
+            return launcher.run(lines)
+        finally:
+            launcher.trace.release()
+
+    def _trace(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], may_run: bool = True
+    ) -> tuple[Launcher, list[str]]:
+        name = getattr(self, "__name__", type(self.__wrapped__).__name__)
+        watcher = Watcher(Trace(name, self.options, may_run), symbolic=True)
+        try:
+            return self._record(watcher, args, kwargs)
+        except TypeError as error:
+            # Some C functions take only real numbers, not their stand-ins.
+            if (
+                isinstance(error, TileFoundryError)
+                or not watcher.has_scalars
+                or watcher.trace.uncached_because
+            ):
+                raise
+        return self._record(
+            Watcher(Trace(name, self.options, may_run), symbolic=False), args, kwargs
+        )
+
+    def _record(
+        self, watcher: Watcher, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Launcher, list[str]]:
+        trace, guards = watcher.trace, watcher.guards
+        with trace.recording():
+            keys = (
+                f"tuple(kwargs) == {guards.names.name(tuple(kwargs))}" if kwargs else "not kwargs"
+            )
+            guards.require(f"len(args) == {len(args)} and {keys}")
+            positional = [watcher.view(value, f"args[{i}]") for i, value in enumerate(args)]
+            named = {
+                k: watcher.view(v, f"kwargs[{guards.names.name(k)}]") for k, v in kwargs.items()
+            }
+            trace.argument_count = len(trace.inputs)
+            result = self.inlined(trace.view(self.__wrapped__), *positional, **named)
+            return watcher.effects.finish(result, watcher.untraced)
+
+
+class _Method:
+    def __init__(self, function: Function, instance: Any) -> None:
+        self.__func__, self.__self__ = function, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Plan:
+        return self.__func__.lower(self.__self__, *args, **kwargs)
+
+
+def jit(
+    function: Callable[..., Any] | None = None, *, backend: str = "auto", strict: bool = False
+) -> Any:
+    """Compiles a NumPy function on its first call with each set of shapes.
+
+    `backend` is "auto", "cuda", "cpu", "reference" or "simulator". With `strict`, a function that
+    would have to be traced on every call is an error.
+
+    >>> import numpy as np
+    >>> @jit
+    ... def norm(x):
+    ...     return np.sqrt((x * x).sum(-1))
+    >>> norm(np.array([[3.0, 4.0]]))
+    array([5.])
+    """
+    return func(function, backend=backend, strict=strict)
+
+
+def func(
+    function: Callable[..., Any] | None = None,
+    *,
+    topologies: Sequence[Topology] = (),
+    backend: str = "auto",
+    strict: bool = False,
+) -> Any:
+    """`tf.jit` with declared levels, which `tf.Mesh` can then name."""
+    if isinstance(function, Function):
+        topologies, function = topologies or function.options.topologies, function.__wrapped__
+    decorate = partial(Function, options=Options(backend, strict, tuple(topologies)))
+    return decorate if function is None else decorate(function)

@@ -1,0 +1,73 @@
+"""PyTorch tensors, on the host or on a GPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.codegen import Namespace
+from tilefoundry._jit.dtypes import DType, Shape
+from tilefoundry._jit.errors import BadTypeError
+from tilefoundry.interop.library import Described, Library, refuse_subclass
+
+_TO_TORCH = {dtype: getattr(torch, dtype.name) for dtype in dtypes.SHORT_NAME}
+_FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
+
+
+class Torch(Library):
+    has_negative_strides = False
+
+    def describe(self, array: Any) -> Described:
+        if type(array) not in (torch.Tensor, torch.nn.Parameter):
+            raise refuse_subclass(array)
+        if array.requires_grad and torch.is_grad_enabled():
+            raise BadTypeError(
+                "a tensor needs gradients, which tilefoundry does not compute",
+                "Call under torch.no_grad(), or pass tensor.detach().",
+            )
+        plain = array.layout == torch.strided and not array.is_neg() and not array.is_nested
+        if not plain or array.dtype not in _FROM_TORCH or not (array.is_cuda or array.is_cpu):
+            raise BadTypeError(
+                f"a {array.layout} {array.dtype} tensor on {array.device} is not supported",
+                "Pass a dense tensor of real numbers on the CPU or a CUDA device.",
+            )
+        gpu = array.get_device() if array.is_cuda else None
+        return Described(
+            array.data_ptr(), tuple(array.shape), array.stride(), _FROM_TORCH[array.dtype], gpu
+        )
+
+    def guard(self, source: str, array: Any, names: Namespace) -> str:
+        where = (
+            f"is_cuda and {source}.get_device() == {array.get_device()}"
+            if array.is_cuda
+            else "is_cpu"
+        )
+        return (
+            f"type({source}) is {names.name(type(array))} and {source}.{where} "
+            f"and {source}.shape == {tuple(array.shape)} and {source}.stride() == {array.stride()} "
+            f"and {source}.dtype is {names.name(array.dtype)} and not {source}.is_neg() "
+            f"and not ({source}.requires_grad and {names.name(torch.is_grad_enabled)}())"
+        )
+
+    def address(self, source: str, names: Namespace) -> str:
+        return f"{source}.data_ptr()"
+
+    def empty(self, shape: Shape, dtype: DType, gpu: int | None, names: Namespace) -> str:
+        device = names.name(torch.device("cpu") if gpu is None else torch.device("cuda", gpu))
+        return f"{names.name(torch.empty)}({shape}, dtype={names.name(_TO_TORCH[dtype])}, device={device})"
+
+    def view(
+        self, base: Any, shape: Shape, strides: Sequence[int], offset: int, writeable: bool
+    ) -> Any:
+        return base.as_strided(shape, strides, base.storage_offset() + offset)
+
+    def stream(self, gpu: int, names: Namespace) -> str:
+        return f"{names.name(torch._C._cuda_getCurrentRawStream)}({gpu})"
+
+    def after_write(self, source: str, names: Namespace) -> list[str]:
+        """Autograd must learn that a tensor it saved has changed."""
+        return [f"{names.name(torch.autograd.graph.increment_version)}({source})"]
+
+
+TORCH = Torch()

@@ -1,0 +1,65 @@
+"""Reading and assigning through `array[key]`."""
+
+import operator
+from typing import Any
+
+from tilefoundry._jit.dtypes import BOOL
+from tilefoundry._jit.errors import BadIndexError
+from tilefoundry.array import Array
+from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.elementwise import select
+from tilefoundry.namespace.registry import implements, outside, unsupported
+from tilefoundry.tracing.scalars import pinned
+
+
+def _is_advanced(part: Any) -> bool:
+    is_mask = isinstance(part, bool) or getattr(part, "dtype", None) == BOOL
+    return is_mask or isinstance(part, list | tuple | range) or getattr(part, "ndim", 0) > 0
+
+
+def _parts(key: Any) -> tuple[Any, ...]:
+    return tuple(pinned(key if isinstance(key, tuple) else (key,)))
+
+
+def _basic_view(array: Array, parts: tuple[Any, ...]) -> Array:
+    if any(type(part) is Array and part.dtype.kind not in "iu" for part in parts):
+        raise BadIndexError("arrays used as indices must be of integer (or boolean) type")
+    parts = tuple(operator.index(part) if hasattr(part, "__index__") else part for part in parts)
+    # The ellipsis makes NumPy give a view where it would have read an element.
+    return p.view(
+        array, lambda ghost: ghost[parts if any(x is ... for x in parts) else (*parts, ...)]
+    )
+
+
+@implements(operator.getitem)
+def getitem(array: Array, key: Any) -> Any:
+    parts = _parts(key)
+    if any(map(_is_advanced, parts)):
+        return outside(
+            operator.getitem, (array, key), {}, "indexing with an array, a list or a mask"
+        )
+    result = _basic_view(array, parts)
+    if result.shape or any(part is ... for part in parts):
+        result._is_scalar = False
+        return result
+    element = p.cast(result, result.dtype)
+    element._is_scalar = True
+    return element
+
+
+@implements(operator.setitem)
+def setitem(array: Array, key: Any, value: Any) -> None:
+    parts, value = _parts(key), p.converted(value, array.dtype)
+    if not any(map(_is_advanced, parts)):
+        p.write(array if array._is_scalar else _basic_view(array, parts), value)
+        return
+    mask = p.as_array(key) if not isinstance(key, tuple) else None
+    if mask is None or mask.dtype != BOOL or value.size != 1:
+        raise unsupported("assigning through an index array, or several values through a mask,")
+    if mask.shape != array.shape[: mask.ndim]:
+        raise BadIndexError(
+            f"boolean index of shape {mask.shape} did not match the array's shape {array.shape}"
+        )
+    p.write(
+        array, select(mask[(..., *(None,) * (array.ndim - mask.ndim))], value.reshape(()), array)
+    )

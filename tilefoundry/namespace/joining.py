@@ -1,0 +1,126 @@
+"""Arrays put together from pieces of others."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tilefoundry._jit.errors import BadValueError
+from tilefoundry.array import Array
+from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.creation import shape_of
+from tilefoundry.namespace.elementwise import check_cast, delivered
+from tilefoundry.namespace.registry import implements, outside
+from tilefoundry.tracing.geometry import memory_order
+from tilefoundry.tracing.scalars import pinned
+
+
+def _along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, slice(start, stop))
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Sequence[Any], /, axis: int | None = 0, out: Any = None, *, dtype: Any = None
+) -> Any:
+    pieces = [p.as_array(x) if axis is not None else p.as_array(x).ravel() for x in arrays]
+    if not pieces or not all(piece.ndim for piece in pieces):
+        raise BadValueError(
+            "need at least one array to concatenate, and none that is zero-dimensional"
+        )
+    first = pieces[0]
+    axis = normalize_axis_index(operator.index(axis or 0), first.ndim)
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in pieces}) > 1:
+        raise BadValueError(
+            "all the input array dimensions except for the concatenation axis must match exactly, "
+            f"but the shapes are {', '.join(str(piece.shape) for piece in pieces)}"
+        )
+    shape = (
+        *first.shape[:axis],
+        sum(piece.shape[axis] for piece in pieces),
+        *first.shape[axis + 1 :],
+    )
+    dtype = p.result_type(*pieces) if dtype is None else np.dtype(dtype)
+    result, start = p.empty(shape, dtype, memory_order([piece._geometry for piece in pieces])), 0
+    for piece in pieces:
+        check_cast(piece.dtype, dtype, "same_kind")
+        result[_along(axis, start, start + piece.shape[axis])] = piece
+        start += piece.shape[axis]
+    return delivered(result, out)
+
+
+@implements(np.stack)
+def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    pieces = [p.as_array(x) for x in arrays]
+    if len({piece.shape for piece in pieces}) != 1:
+        raise BadValueError("need at least one array to stack, and all must have the same shape")
+    return concatenate([np.expand_dims(x, axis) for x in pieces], axis, out, dtype=dtype)
+
+
+def _stacking(function: Any, padded: Callable[[Any], Any], axis: Callable[[Array], int]) -> None:
+    def stacked(tup: Sequence[Any], *, dtype: Any = None) -> Any:
+        pieces = [padded(p.as_array(x)) for x in tup]
+        return concatenate(pieces, axis(pieces[0]) if pieces else 0, dtype=dtype)
+
+    implements(function)(stacked)
+
+
+_stacking(np.vstack, np.atleast_2d, lambda _: 0)
+_stacking(np.hstack, np.atleast_1d, lambda first: int(first.ndim > 1))
+_stacking(np.dstack, np.atleast_3d, lambda _: 2)
+_stacking(np.column_stack, lambda x: x if x.ndim > 1 else x.reshape(-1, 1), lambda _: 1)
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = p.as_array(a)
+    if axis is None:
+        return roll(a.ravel(), shift, 0).reshape(a.shape)
+    result = np.copy(a)
+    for distance, along in np.broadcast(
+        pinned(shift), normalize_axis_tuple(pinned(axis), a.ndim, allow_duplicate=True)
+    ):
+        cut = -int(distance) % max(a.shape[along], 1)
+        result = concatenate(
+            [result[_along(along, cut, None)], result[_along(along, None, cut)]], along
+        )
+    return result
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    a, reps = p.as_array(A), shape_of(reps)
+    rank = max(a.ndim, len(reps))
+    shape, reps = ((1,) * (rank - len(extents)) + extents for extents in (a.shape, reps))
+    spaced = a.reshape([n for extent in shape for n in (1, extent)])
+    pairs = list(zip(reps, shape, strict=True))
+    return (
+        np.broadcast_to(spaced, [n for pair in pairs for n in pair])
+        .copy()
+        .reshape([r * n for r, n in pairs])
+    )
+
+
+@implements(np.repeat)
+def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    if not p.is_host_scalar(repeats):
+        return outside(np.repeat, (a, repeats, axis), {}, "np.repeat with a count for each element")
+    a = p.as_array(a).ravel() if axis is None else p.as_array(a)
+    axis, (times,) = normalize_axis_index(operator.index(axis or 0), a.ndim), shape_of(repeats)
+    before, after = a.shape[:axis], a.shape[axis + 1 :]
+    spread = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, a.shape[axis], times, *after))
+    return spread.copy().reshape(*before, a.shape[axis] * times, *after)
+
+
+@implements(np.diff)
+def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    a = p.as_array(a)
+    if n < 0:
+        raise BadValueError(f"order must be non-negative but got {n}")
+    axis = normalize_axis_index(operator.index(axis), a.ndim)
+    step = np.not_equal if a.dtype == bool else np.subtract
+    for _ in range(n):
+        a = step(a[_along(axis, 1, None)], a[_along(axis, None, -1)])
+    return a

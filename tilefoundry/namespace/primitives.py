@@ -1,0 +1,295 @@
+"""The few ways in which arrays become graph nodes. The rest of the namespace builds on these."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.dtypes import BF16, F16, DType, NDArray, Shape
+from tilefoundry._jit.errors import BadTypeError, BadValueError, UnsupportedError
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph.node import Kind, Node
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.ops.reducers import REDUCERS
+from tilefoundry.array import DISPATCH, Array, escaped
+from tilefoundry.interop import library_of
+from tilefoundry.interop.of_numpy import NUMPY
+from tilefoundry.interop.owned import Owned
+from tilefoundry.tracing.geometry import Geometry, memory_order
+from tilefoundry.tracing.memory import snapshot
+from tilefoundry.tracing.scalars import Scalar, concrete, is_number, on_host, pinned
+from tilefoundry.tracing.trace import Trace, active_trace
+
+
+def current_trace() -> Trace:
+    trace = active_trace()
+    if trace is None:
+        raise escaped()
+    return trace
+
+
+def read(array: Array) -> Node:
+    if array._trace is not current_trace():
+        raise escaped()
+    memory, geometry = array._memory.resolve(array._geometry)
+    return memory.read(geometry)
+
+
+def fresh(node: Node, order: Sequence[int] | None = None, is_scalar: bool = False) -> Array:
+    """A new array. Axis `k` of `node` is its axis `order[k]`."""
+    trace = current_trace()
+    shape = node.shape if order is None else tuple(node.shape[i] for i in np.argsort(order))
+    node = snapshot(node) if node.size else Node(Kind.EMPTY, (), node.shape, node.dtype)
+    return Array._traced(
+        trace, trace.fresh(node), Geometry.dense(shape, order), True, is_scalar and not shape
+    )
+
+
+def empty(shape: Shape, dtype: DType, order: Sequence[int]) -> Array:
+    trace, node = current_trace(), Node(Kind.EMPTY, (), tuple(shape[axis] for axis in order), dtype)
+    return Array._traced(trace, trace.fresh(node), Geometry.dense(shape, order))
+
+
+def with_geometry(array: Array, geometry: Geometry, writeable: bool = True) -> Array:
+    if array._is_scalar:
+        array = fresh(read(array))
+    if array._trace is not current_trace():
+        raise escaped()
+    return Array._traced(array._trace, array._memory, geometry, array._writeable and writeable)
+
+
+def view(array: Any, make_view: Callable[[NDArray], NDArray], writeable: bool = True) -> Array:
+    """What `make_view` does to a NumPy array, which must not be to copy it."""
+    array = as_array(array)
+    result = with_geometry(array, array._geometry.viewed(make_view), writeable)
+    result._is_scalar = array._is_scalar and not result.shape
+    return result
+
+
+def is_weak(value: Any) -> bool:
+    """Python's numbers take their dtype from the arrays beside them."""
+    return type(concrete(value)) in (int, float)
+
+
+def is_host_scalar(value: Any) -> bool:
+    return type(value) in (Scalar, bool) or is_number(value)
+
+
+def number(value: Any, dtype: DType) -> Array:
+    """A scalar of `dtype`. Only a literal of the source is compiled in; others come at run time."""
+    trace, now = current_trace(), concrete(value)
+    if not is_weak(value) and np.result_type(now) != dtype:
+        return cast(number(value, np.result_type(now)), dtype)
+    if dtypes.kind(dtype) in "iu" and type(now) is float:
+        return number(on_host(int, value), dtype)
+    with np.errstate(over="ignore"):
+        exact = np.array(float(now) if dtypes.kind(dtype) == "f" else now, dtype)
+    if type(value) is Scalar:
+        source = value._source
+        if type(now) is int:
+            low, high = dtypes.extremes(dtype) if dtype.kind in "iu" else (-1e308, 1e308)
+            trace.guards.require(f"{low} <= {source} <= {high}")
+    elif now in trace.literals or now != now:
+        return fresh(build.constant(exact, dtype), is_scalar=True)
+    else:
+        source = trace.guards.bind(trace.guards.names.name(now), now)
+    return fresh(
+        trace.scalar(f"bool({source})" if dtype.kind == "b" else source, dtype), is_scalar=True
+    )
+
+
+def as_array(value: Any, dtype: DType | None = None) -> Array:
+    """`dtype` applies to Python's numbers and sequences. Arrays keep their own."""
+    trace = current_trace()
+    if type(value) is Array and value._trace:
+        return value
+    if is_host_scalar(value):
+        own = dtypes.supported(np.result_type(concrete(value)))
+        return number(value, own if dtype is None or not is_weak(value) else dtype)
+    library = library_of(value)
+    if library is not None and library is not NUMPY:
+        trace.cannot_cache("gets an array from code that is not traced")
+        return fresh(read(adopted(value)))
+    if library is None and holds_traced(value):
+        items = [as_array(item, dtype) for item in value]
+        return DISPATCH[np.stack](items if dtype is None else [cast(x, dtype) for x in items])
+    array = value if library else np.asarray(pinned(value), dtype)
+    order = memory_order([Geometry.of(array.shape, array.strides)])
+    return fresh(trace.constant(array.transpose(order)), order)
+
+
+def holds_traced(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(
+        type(x) is Array or holds_traced(x) for x in value
+    )
+
+
+def adopted(real: Any) -> Array:
+    trace, library = current_trace(), library_of(real)
+    if library is None:
+        raise BadTypeError(f"expected an array, not {type(real).__name__}")
+    memory, geometry = trace.adopt(trace.guards.names.name(real), real, library)
+    return Array._traced(trace, memory, geometry, library.describe(real).writeable)
+
+
+def dtype_of(value: Any) -> Any:
+    """A dtype, or the class of a weak number."""
+    return type(concrete(value)) if is_weak(value) else value.dtype
+
+
+def like_float16(types: Sequence[Any], ask: Callable[[list[Any]], Sequence[Any]]) -> list[DType]:
+    """NumPy's answer about dtypes, with bfloat16 following the rules of float16."""
+    real = [t for t in types if isinstance(t, np.dtype)]
+    if BF16 not in real:
+        return [dtypes.supported(dtype) for dtype in ask(list(types))]
+    stand_in = dtypes.F32 if F16 in real else F16
+    answer = ask([stand_in if isinstance(t, np.dtype) and t == BF16 else t for t in types])
+    return [
+        BF16 if dtype == F16 and stand_in == F16 else dtypes.supported(dtype) for dtype in answer
+    ]
+
+
+def result_type(*values: Any) -> DType:
+    types = [dtype_of(value) for value in values]
+    return like_float16(
+        types, lambda ts: [np.result_type(*(t() if t is int or t is float else t for t in ts))]
+    )[0]
+
+
+def operand(value: Any) -> Any:
+    """An array, or a weak number whose dtype is still open."""
+    return value if is_weak(value) else as_array(value)
+
+
+def converted(value: Any, dtype: DType) -> Array:
+    value = as_array(value, dtype)
+    return value if value.dtype == dtype else cast(value, dtype)
+
+
+def mapped(
+    function: Callable[..., Node], *arrays: Array, order: Sequence[int] | None = None
+) -> Array:
+    """`function` of the broadcast operands, laid out as NumPy would lay it out."""
+    try:
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError:
+        shapes = " ".join(str(array.shape) for array in arrays)
+        raise BadValueError(
+            f"operands could not be broadcast together with shapes {shapes}"
+        ) from None
+    order = memory_order([array._geometry for array in arrays]) if order is None else order
+    nodes = (build.transpose(build.broadcast(read(array), shape), order) for array in arrays)
+    return fresh(function(*nodes), order, is_scalar=True)
+
+
+def apply(op: str, *arrays: Array) -> Array:
+    return mapped(lambda *nodes: build.apply(op, *nodes), *arrays)
+
+
+def cast(array: Array, dtype: DType, order: Sequence[int] | None = None) -> Array:
+    """Always a new array."""
+    result = mapped(lambda node: build.cast(node, dtype), array, order=order)
+    result._is_scalar = array._is_scalar
+    return result
+
+
+def reduced(reducer: str, array: Array, axes: Sequence[int]) -> Array:
+    """Keeps the axes. A position counts the reduced axes in row-major order."""
+    order = memory_order([array._geometry])
+    node, moved = build.transpose(read(array), order), [order.index(axis) for axis in sorted(axes)]
+    by_position, extents = REDUCERS[reducer].by_position, [node.shape[axis] for axis in moved]
+    inputs = [node]
+    if by_position:
+        at = ix.identity(node.shape)
+        inputs.append(build.iota(ix.address([at[axis] for axis in moved], extents), node.shape))
+    if node.size == 0:
+        shape = tuple(1 if axis in moved else n for axis, n in enumerate(node.shape))
+        return fresh(
+            build.constant(REDUCERS[reducer].identity(node.dtype)[-1], inputs[-1].dtype, shape),
+            order,
+        )
+    if any(extent > 1 for extent in extents):
+        return fresh(
+            build.reduce(reducer, [axis for axis in moved if node.shape[axis] > 1], *inputs), order
+        )
+    if reducer == "sum":  # NumPy's sum starts from 0, which turns -0.0 into 0.0
+        return fresh(build.apply("add", node, build.constant(0, node.dtype, node.shape)), order)
+    return fresh(inputs[-1], order)
+
+
+def product(a: Array, b: Array) -> Array:
+    """Matrix products of one dtype, whose batch shapes broadcast."""
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    if not (a.size and b.size):
+        return fresh(build.constant(0, a.dtype, (*batch, a.shape[-2], b.shape[-1])))
+    left, right = (build.broadcast(read(x), batch + x.shape[-2:]) for x in (a, b))
+    return fresh(
+        build.apply("multiply", left, right)
+        if a.shape[-2:] == b.shape[-2:] == (1, 1)
+        else build.dot(left, right)
+    )
+
+
+def write(destination: Any, value: Array) -> None:
+    """Stores `value`, which has the destination's dtype and broadcasts to it."""
+    trace = current_trace()
+    if type(destination) is not Array or destination._trace is None:
+        write(adopted(destination), value)
+        trace.flush("writes an array that it got from code that is not traced")
+        return
+    if destination._trace is not trace:
+        raise escaped()
+    if destination._is_scalar:
+        raise BadTypeError(f"'numpy.{destination.dtype}' object does not support item assignment")
+    if not destination._writeable:
+        raise BadValueError("assignment destination is read-only")
+    while value.ndim > destination.ndim and value.shape[0] == 1:
+        value = view(value, lambda ghost: ghost[0, ...])
+    padded = (1,) * (destination.ndim - value.ndim) + value.shape
+    if len(padded) > destination.ndim or any(
+        n not in (1, m) for n, m in zip(padded, destination.shape, strict=True)
+    ):
+        raise BadValueError(
+            f"could not broadcast input array from shape {value.shape} into shape {destination.shape}"
+        )
+    if not destination.size:
+        return
+    if destination._geometry.may_repeat():
+        raise UnsupportedError(
+            "the destination's elements may overlap each other", "Write to a copy."
+        )
+    if value._memory is not destination._memory or value._geometry != destination._geometry:
+        trace.write(
+            destination._memory,
+            destination._geometry,
+            build.broadcast(read(value), destination.shape),
+        )
+
+
+def known_values(array: Array) -> NDArray | None:
+    array = as_array(array)
+    values = current_trace().evaluate_constant(read(array))
+    return None if values is None else np.array(values)
+
+
+def values(array: Array, aliased: bool) -> NDArray:
+    """Reads the array, running what has been recorded if need be. `aliased` asks for a live view."""
+    known = None if aliased else known_values(array)
+    if known is not None:
+        return known
+    trace = current_trace()
+    read(array)
+    trace.flush("reads the value of an array")
+    memory, geometry = array._memory.resolve(array._geometry)
+    memory.exposed |= aliased
+    base = memory.inputs[0]
+    owned = Owned(base.layout, base.array).viewed(
+        geometry.shape, geometry.strides, geometry.offset.const - base.offset, False
+    )
+    return owned.on_host(
+        0 if base.layout.gpu is None else base.library.current_stream(base.layout.gpu)
+    )
+
+
+DISPATCH["values"] = values

@@ -1,0 +1,256 @@
+"""Reductions over any axes."""
+
+import operator
+import warnings
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.dtypes import BOOL, DType
+from tilefoundry._jit.errors import BadValueError
+from tilefoundry._jit.ops.reducers import REDUCERS
+from tilefoundry.array import Array
+from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.elementwise import delivered, select
+from tilefoundry.namespace.registry import implements, operation, unsupported
+from tilefoundry.tracing.scalars import pinned
+
+
+def _ask(
+    function: Callable[..., Any], a: Array, axis: Any, dtype: Any = None, **options: Any
+) -> tuple[tuple[int, ...], DType]:
+    """The axes and the result's dtype. NumPy raises its errors on a tiny array of the same kind."""
+    axis = pinned(axis)
+
+    def ask(types: list[Any]) -> Any:
+        tiny = np.zeros([min(n, 1) for n in a.shape], types[0])
+        with warnings.catch_warnings(action="ignore"):
+            return [function(tiny, axis, **options, **{"dtype": t for t in types[1:]}).dtype]
+
+    (result,) = p.like_float16([a.dtype, *([] if dtype is None else [np.dtype(dtype)])], ask)
+    return (
+        tuple(range(a.ndim)) if axis is None or not a.ndim else normalize_axis_tuple(axis, a.ndim)
+    ), result
+
+
+def _finished(kept: Array, axes: tuple[int, ...], dtype: DType, keepdims: bool, out: Any) -> Any:
+    result = p.converted(kept, dtype)
+    if not keepdims:
+        result = p.view(result, lambda ghost: ghost.squeeze(axes))
+    result._is_scalar = not result.shape
+    if out is not None and (shape := p.as_array(out).shape) != result.shape:
+        raise BadValueError(f"the output has shape {shape}, but the reduction gives {result.shape}")
+    return delivered(result, out, "unsafe")
+
+
+def _combined(
+    reducer: str,
+    a: Array,
+    axes: tuple[int, ...],
+    dtype: DType,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    """Keeps the axes, and float32 in place of 16-bit floats."""
+    if dtype == BOOL:
+        reducer = {"sum": "max", "prod": "min"}.get(reducer, reducer)
+    wide = dtypes.widened(dtype)
+    values = p.converted(p.converted(a, dtype), wide)
+    if where is not True:
+        values = select(
+            np.broadcast_to(p.as_array(where), a.shape),
+            values,
+            wide.type(REDUCERS[reducer].start(wide)),
+        )
+    result = p.reduced(reducer, values, axes)
+    if initial is None:
+        return result
+    return p.apply(
+        REDUCERS[reducer].ufunc.__name__, result, p.converted(p.converted(initial, dtype), wide)
+    )
+
+
+def _accumulating(function: Any, reducer: str) -> Callable[..., Any]:
+    def reduction(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        a = p.as_array(a)
+        if dtype is None and out is not None:
+            raise_to = p.result_type(a, p.as_array(out))
+            dtype = None if raise_to == a.dtype else raise_to
+        axes, dtype = _ask(function, a, axis, dtype)
+        return _finished(
+            _combined(reducer, a, axes, dtype, initial, where), axes, dtype, keepdims, out
+        )
+
+    reduction.__name__ = reducer
+    return implements(function)(reduction)
+
+
+def _extreme(reducer: str, *functions: Any) -> Callable[..., Any]:
+    def reduction(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        a = p.as_array(a)
+        given = {} if where is True else {"where": np.ones((), bool)}
+        axes, dtype = _ask(
+            functions[0], a, axis, **given, **({} if initial is None else {"initial": 0})
+        )
+        return _finished(
+            _combined(reducer, a, axes, dtype, initial, where), axes, dtype, keepdims, out
+        )
+
+    reduction.__name__ = reducer
+    return implements(*functions)(reduction)
+
+
+def _logical(function: Any, reducer: str) -> Callable[..., Any]:
+    def reduction(
+        a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
+    ) -> Any:
+        a = p.as_array(a)
+        axes, _ = _ask(function, a, axis)
+        return _finished(_combined(reducer, a, axes, BOOL, None, where), axes, BOOL, keepdims, out)
+
+    reduction.__name__ = function.__name__
+    return implements(function)(reduction)
+
+
+def _position(function: Any) -> Callable[..., Any]:
+    def reduction(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+        a = p.as_array(a)
+        axes, dtype = _ask(function, a, axis)
+        found = p.reduced(function.__name__, p.converted(a, dtypes.widened(a.dtype)), axes)
+        return _finished(p.cast(found, dtype, range(a.ndim)), axes, dtype, keepdims, out)
+
+    reduction.__name__ = function.__name__
+    return implements(function)(reduction)
+
+
+sum_, prod_ = _accumulating(np.sum, "sum"), _accumulating(np.prod, "prod")
+max_, min_ = _extreme("max", np.max, np.amax), _extreme("min", np.min, np.amin)
+all_, any_ = _logical(np.all, "min"), _logical(np.any, "max")
+argmax, argmin = _position(np.argmax), _position(np.argmin)
+
+
+def _average(
+    values: Array, axes: tuple[int, ...], dtype: DType, where: Any = True, lost: Any = 0
+) -> Array:
+    """The sum over the count less `lost`."""
+    total = _combined("sum", values, axes, dtypes.widened(dtype), None, where)
+    if where is not True:
+        count = np.broadcast_to(p.as_array(where), values.shape).sum(axes, keepdims=True)
+        return p.converted(total / np.maximum(count - lost, 0), total.dtype)
+    count = max(prod(values.shape[axis] for axis in axes) - pinned(lost), 0)
+    p.current_trace().literals.add(count)
+    return p.converted(total / (count if count < 2**24 else np.float64(count)), total.dtype)
+
+
+@implements(np.mean)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Any:
+    a = p.as_array(a)
+    axes, dtype = _ask(np.mean, a, axis, dtype)
+    return _finished(_average(a, axes, dtype, where), axes, dtype, keepdims, out)
+
+
+def _spread(function: Any, finish: Callable[[Any], Any]) -> Callable[..., Any]:
+    def reduction(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
+        correction: Any = None,
+    ) -> Any:
+        a = p.as_array(a)
+        axes, dtype = _ask(function, a, axis, dtype)
+        deviation = a - _average(a, axes, dtype, where)
+        variance = _average(
+            deviation * deviation, axes, dtype, where, ddof if correction is None else correction
+        )
+        return _finished(finish(variance), axes, dtype, keepdims, out)
+
+    reduction.__name__ = function.__name__
+    return implements(function)(reduction)
+
+
+var, std = _spread(np.var, lambda variance: variance), _spread(np.std, np.sqrt)
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    return np.subtract(max_(a, axis, None, keepdims), min_(a, axis, None, keepdims), out=out)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return sum_(p.converted(p.as_array(a), BOOL), axis, keepdims=keepdims)
+
+
+@implements(np.trace)
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+    return sum_(np.diagonal(p.as_array(a), offset, axis1, axis2), -1, dtype)
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x, ord, axis = p.as_array(x), pinned(ord), pinned(axis)
+    x = x if dtypes.kind(x.dtype) == "f" else p.cast(x, dtypes.F64)
+    axes, dtype = _ask(np.sum, x, axis)
+    size = np.abs(p.converted(x, dtypes.widened(dtype)))
+    if (ord is None and (axis is None or len(axes) <= 2)) or (ord, len(axes)) in (
+        (2, 1),
+        ("fro", 2),
+    ):
+        result = np.sqrt(sum_(size * size, axes, keepdims=True))
+    elif len(axes) != 1 or isinstance(ord, str):
+        raise unsupported(f"np.linalg.norm with ord={ord!r} over {len(axes)} axes")
+    elif abs(ord) == np.inf:
+        result = (
+            max_(size, axes, keepdims=True, initial=0)
+            if ord > 0
+            else min_(size, axes, keepdims=True)
+        )
+    else:
+        result = (
+            sum_(size**ord, axes, keepdims=True) ** (1 / ord)
+            if ord
+            else count_nonzero(size, axes, keepdims=True)
+        )
+    return _finished(result, axes, dtype, keepdims, None)
+
+
+@operation
+def softmax(x: Any, /, axis: int = -1) -> Any:
+    """`exp(x)` over its sum along `axis`, computed without overflow."""
+    x, axis = p.as_array(x), operator.index(axis)
+    dtype = p.result_type(x, 1.0)
+    wide = p.converted(x, dtypes.widened(dtype))
+    e = np.exp(wide - max_(wide, axis, keepdims=True, initial=None if x.size else 0))
+    return p.converted(e / sum_(e, axis, keepdims=True), dtype)

@@ -1,0 +1,97 @@
+"""Where an array's elements lie in its memory. NumPy itself works out every view."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tilefoundry._jit.backends.host_memory import address_of, array_at
+from tilefoundry._jit.dtypes import NDArray, Shape
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.index import ZERO, Expr
+from tilefoundry._jit.layouts.layout import is_dense, row_major_strides
+
+_NOWHERE = 1 << 46
+
+
+class _Ghost(np.ndarray[Any, Any]):
+    """An array of bytes with no memory behind it. It must never be read, not even by a debugger."""
+
+    def __repr__(self) -> str:
+        return f"ghost{self.shape}"
+
+    __str__ = __repr__
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Strides count elements. The offset may depend on mesh coordinates and loop counters."""
+
+    shape: Shape
+    strides: tuple[int, ...]
+    offset: Expr
+
+    @classmethod
+    def of(cls, shape: Shape, strides: Sequence[int], offset: Expr = ZERO) -> "Geometry":
+        steps = tuple(stride if n > 1 else 0 for stride, n in zip(strides, shape, strict=True))
+        return cls(tuple(shape), steps, offset)
+
+    @classmethod
+    def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> "Geometry":
+        """`order` lists the axes from the slowest to the fastest."""
+        order = range(len(shape)) if order is None else order
+        strides = dict(zip(order, row_major_strides([shape[axis] for axis in order]), strict=True))
+        return cls.of(shape, [strides[axis] for axis in range(len(shape))])
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def address(self) -> Expr:
+        return ix.linear(zip(ix.identity(self.shape), self.strides, strict=True)) + self.offset
+
+    def span(self) -> tuple[int, int]:
+        """The lowest offset from the first element, and the number of places up to the highest."""
+        steps = [stride * (n - 1) for stride, n in zip(self.strides, self.shape, strict=True)]
+        return (sum(s for s in steps if s < 0), sum(map(abs, steps)) + 1) if self.size else (0, 0)
+
+    def covers(self, size: int) -> bool:
+        return self.size == size and self.offset == ZERO and is_dense(self.shape, self.strides)
+
+    def may_repeat(self) -> bool:
+        """Whether two coordinates could be one element."""
+        reach = 0
+        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if extent > 1 and stride <= reach:
+                return True
+            reach += stride * (extent - 1)
+        return False
+
+    def shifted(self, distance: Expr | int) -> "Geometry":
+        return Geometry(self.shape, self.strides, self.offset + distance)
+
+    def ghost(self, most: int | None = None) -> NDArray:
+        shape = self.shape if most is None else tuple(min(n, most) for n in self.shape)
+        return array_at(_NOWHERE, np.dtype(np.uint8), shape, self.strides).view(_Ghost)
+
+    def viewed(self, make_view: Callable[[NDArray], NDArray]) -> "Geometry":
+        """`make_view` must not copy."""
+        ghost = self.ghost()
+        view = make_view(ghost).view(_Ghost)
+        distance = address_of(view) - address_of(ghost) if view.size else 0
+        return Geometry.of(view.shape, view.strides, self.offset + distance)
+
+
+def memory_order(geometries: Sequence[Geometry]) -> tuple[int, ...]:
+    """The axes of NumPy's result for these operands, from the slowest to the fastest."""
+    rank = max(len(geometry.shape) for geometry in geometries)
+    steps = ([abs(stride) for stride in geometry.strides if stride] for geometry in geometries)
+    if all(s == sorted(s, reverse=True) for s in steps) or not all(g.size for g in geometries):
+        return tuple(range(rank))
+    ghosts = [geometry.ghost(most=2) for geometry in geometries[:32]]
+    flags: Any = [["readonly"]] * len(ghosts) + [["writeonly", "allocate", "no_subtype"]]
+    result = np.nditer([*ghosts, None], op_flags=flags, order="K").operands[-1]
+    return tuple(sorted(range(rank), key=lambda axis: -result.strides[axis]))

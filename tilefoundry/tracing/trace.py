@@ -1,0 +1,302 @@
+"""One run of a function: the real arrays that it met, and the graph recorded over them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.dtypes import DType, NDArray
+from tilefoundry._jit.errors import BadValueError, LimitError, UnsupportedError
+from tilefoundry._jit.graph import build, reference
+from tilefoundry._jit.graph.node import Graph, Kind, Node, Parameter, memory_of, ordered
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.mesh import Topology
+from tilefoundry.interop.library import Library
+from tilefoundry.interop.of_numpy import NUMPY, refuse_special
+from tilefoundry.tracing.geometry import Geometry
+from tilefoundry.tracing.guards import Guards
+from tilefoundry.tracing.memory import Input, Memory, Span
+
+MOST_OPERATIONS = 200_000
+_VECTOR_BYTES = 16
+
+_active: ContextVar[Trace | None] = ContextVar("trace", default=None)
+active_trace = _active.get
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str = "auto"
+    strict: bool = False
+    topologies: tuple[Topology, ...] = ()
+    library: Library = NUMPY  # of the results, when no array decides it
+
+
+class Trace:
+    view: Callable[[Any], Any]  # gives the stand-in of a function; set by the watcher
+
+    def __init__(self, name: str, options: Options, may_run: bool = True) -> None:
+        self.name, self.options, self.may_run = name, options, may_run
+        self.guards = Guards()
+        self.topologies = options.topologies
+        self.literals: set[Any] = {0, 1, -1, 2, 0.5, np.inf, -np.inf}
+        self.uncached_because: str | None = None
+        self.runs_each_operation = False
+        self.operations = 0
+        # What each parameter is: real memory, the text of a number, or a private constant.
+        self.bindings: dict[Node, Span | str | NDArray] = {}
+        self.real: list[Memory] = []
+        self.temporary: WeakKeyDictionary[Memory, None] = WeakKeyDictionary()
+        self.inputs: list[Input] = []
+        self.argument_count = 0  # the first inputs are arguments; the rest are captured
+        self._aliases: dict[Node, tuple[Node, int]] = {}
+        self._scalars: dict[tuple[str, DType], Node] = {}
+        self._positions = count()
+        self.held: list[Any] = [self.inputs, self.guards.values]  # containers of real arrays
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+    def release(self) -> None:
+        """Lets go of the caller's arrays now: the trace itself is full of cycles."""
+        for memory in self.real:
+            memory.inputs.clear()
+        for held in self.held:
+            held.clear()
+
+    def count_operation(self) -> None:
+        self.operations += 1
+        if self.operations > MOST_OPERATIONS:
+            raise LimitError(
+                f"the trace has reached {self.operations} operations; the limit is {MOST_OPERATIONS}",
+                "A Python loop is unrolled: decorate its body instead.",
+            )
+
+    def cannot_cache(self, reason: str) -> None:
+        """The function will be traced on every call. Its kernels stay cached."""
+        if self.options.strict:
+            raise UnsupportedError(
+                f"{self.name} would be traced on every call, because it {reason}",
+                "Allow that with strict=False.",
+            )
+        self.uncached_because = self.uncached_because or reason
+
+    def scalar(self, source: str, dtype: DType) -> Node:
+        """A number that is given at run time, converted as NumPy would."""
+        if (source, dtype) not in self._scalars:
+            kind = dtypes.kind(dtype)
+            wide, convert = (dtypes.F64, "float") if kind == "f" else (dtypes.I64, "int")
+            wide = dtypes.U64 if dtype == dtypes.U64 else wide
+            node = Node(Kind.SCALAR, (), (), wide, Parameter(next(self._positions)))
+            self.bindings[node] = f"{convert}({source})"
+            self._scalars[source, dtype] = node
+        return build.cast(self._scalars[source, dtype], dtype)
+
+    def constant(self, array: NDArray) -> Node:
+        """The present contents of an array that the trace does not follow."""
+        refuse_special(array)
+        dtype = dtypes.supported(array.dtype)
+        if any(
+            m.is_written and np.may_share_memory(array, i.array)
+            for m in self.real
+            for i in m.inputs
+            if i.library is NUMPY
+        ):
+            self.flush("reads an array through code that is not traced")
+        node = Node(Kind.BUFFER, (), (array.size,), dtype, Parameter(next(self._positions)))
+        self.bindings[node] = np.array(array, dtype, order="C").reshape(-1)
+        return build.reshape(node, array.shape)
+
+    def fresh(self, value: Node) -> Memory:
+        memory = Memory(value)
+        self.temporary[memory] = None
+        return memory
+
+    def adopt(self, source: str, array: Any, library: Library) -> tuple[Memory, Geometry]:
+        """Makes a real array an input."""
+        layout, guards = library.describe(array), self.guards
+        guards.require(library.guard(source, array, guards.names))
+        geometry = Geometry.of(layout.shape, layout.strides)
+        start, size = geometry.span()
+        distance = start * layout.dtype.itemsize
+        address = layout.address + distance
+        expression = library.address(source, guards.names) + (f" - {-distance}" if distance else "")
+        span = Span(address, guards.bind(expression, address), layout.gpu)
+        if layout.gpu is not None:
+            guards.require(f"{span.source} % {_VECTOR_BYTES} == {address % _VECTOR_BYTES}")
+        memory = self._real_memory(span, size, layout.dtype)
+        memory.inputs.append(Input(source, array, library, layout, -start))
+        self.inputs += memory.inputs
+        for other in self._overlapping(memory) if self.operations else ():
+            if other.is_written and not self._merge_into(other, memory):
+                self.flush("finds an array that overlaps one that it has written")
+            if memory.merged:
+                break
+        return memory, geometry.shifted(-start)
+
+    def _real_memory(self, span: Span, size: int, dtype: DType) -> Memory:
+        skew = 0 if span.gpu is None else span.address % _VECTOR_BYTES // dtype.itemsize
+        memory = Memory(
+            Node(Kind.BUFFER, (), (size,), dtype, Parameter(next(self._positions), skew))
+        )
+        memory.span = self.bindings[memory.value] = span
+        self.real.append(memory)
+        return memory
+
+    def _overlapping(self, memory: Memory) -> list[Memory]:
+        start, end, gpu = _extent(memory)
+        return [
+            other
+            for other in self.real
+            if other is not memory and other.size and memory.size
+            if (theirs := _extent(other))[2] == gpu and start < theirs[1] and theirs[0] < end
+        ]
+
+    def _merge_into(self, whole: Memory, part: Memory) -> bool:
+        """Makes `part`, which is not written, a stretch of `whole`, if it lies inside."""
+        assert whole.span and part.span
+        distance = part.span.address - whole.span.address
+        offset, misfit = divmod(distance, whole.dtype.itemsize)
+        if misfit or part.dtype != whole.dtype:
+            raise UnsupportedError(
+                f"a {part.dtype} and a {whole.dtype} array share memory, but not whole elements of it, and one is written",
+                "Pass a copy of one of them.",
+            )
+        if not 0 <= offset <= whole.size - part.size:
+            return False
+        self.guards.require(f"{part.span.source} - {whole.span.source} == {distance}")
+        self._aliases[part.value] = _buffer_of(whole), offset
+        whole.inputs += [replace(item, offset=item.offset + offset) for item in part.inputs]
+        whole.exposed |= part.exposed
+        part.merged, part.inputs = (whole, offset), []
+        self.real.remove(part)
+        return True
+
+    def write(self, memory: Memory, geometry: Geometry, value: Node) -> None:
+        memory, geometry = memory.resolve(geometry)
+        while memory.span and not memory.is_written and (others := self._overlapping(memory)):
+            parts = [memory, *others]
+            first = min(parts, key=_extent)
+            assert first.span
+            size = (
+                max(_extent(part)[1] for part in parts) - first.span.address
+            ) // memory.dtype.itemsize
+            whole = self._real_memory(first.span, size, memory.dtype)
+            for part in parts:
+                self._merge_into(whole, part)
+            memory, geometry = memory.resolve(geometry)
+        memory.write(geometry, value)
+        memory.ever_written = True
+        if memory.exposed:
+            self.flush("writes an array that untraced code can see")
+
+    def home(self) -> tuple[Library, int | None]:
+        """The library and the device of the results."""
+        arguments = self.inputs[: self.argument_count]
+        devices = {
+            item.layout.gpu
+            for item in arguments
+            if item.layout.shape or item.layout.gpu is not None
+        }
+        devices |= {item.layout.gpu for item in self.inputs if item.layout.gpu is not None}
+        if len(devices) > 1:
+            places = sorted("the host" if gpu is None else f"GPU {gpu}" for gpu in devices)
+            raise BadValueError(
+                f"the arrays are on different devices: {' and '.join(places)}",
+                "Move them to one device.",
+            )
+        gpu = next(iter(devices), None)
+        libraries = [item.library for item in arguments or self.inputs if item.layout.gpu == gpu]
+        libraries = libraries or [item.library for item in self.inputs if item.layout.gpu == gpu]
+        return next(
+            (x for x in libraries if x is not NUMPY), NUMPY if libraries else self.options.library
+        ), gpu
+
+    def graph(self, results: Sequence[Node]) -> Graph:
+        """The recorded program. From now on, what it writes must not overlap its other inputs."""
+        written = [memory for memory in self.real if memory.is_written]
+        for memory in written:
+            for other in self.real:
+                if (
+                    other is not memory
+                    and memory.span
+                    and other.span
+                    and other.span.gpu == memory.span.gpu
+                ):
+                    ours, theirs = (m.size * m.dtype.itemsize for m in (memory, other))
+                    self.guards.require(
+                        f"not {-theirs} < {other.span.source} - {memory.span.source} < {ours}"
+                    )
+        graph = Graph(self.name, (), tuple(results), tuple(memory.contents() for memory in written))
+        if self._aliases:
+            graph = replace(
+                graph, parameters=tuple(n for n in self.bindings if n not in self._aliases)
+            )
+            graph = graph.rewritten(self._without_alias)
+        return replace(
+            graph, parameters=tuple(n for n in ordered(graph.roots) if n in self.bindings)
+        )
+
+    def _without_alias(self, node: Node, inputs: tuple[Node, ...]) -> Node:
+        whole, start = node, 0
+        while whole in self._aliases:
+            whole, offset = self._aliases[whole]
+            start += offset
+        if whole is node:
+            return build.rebuilt(node, inputs)
+        return build.view(whole, node.shape, (ix.identity(node.shape)[0] + start,))
+
+    def evaluate_constant(self, node: Node) -> NDArray | None:
+        """The value of `node`, if no input has a part in it."""
+        parameters = tuple(n for n in ordered([node]) if n in self.bindings)
+        given = [self.bindings[parameter] for parameter in parameters]
+        if any(isinstance(item, Span) for item in given):
+            return None
+        for position, item in enumerate(given):
+            if isinstance(item, str):
+                given[position] = number = eval(item, self.guards.names.values | self.guards.values)
+                self.guards.require_equal(item, number)
+        return reference.evaluate(Graph(self.name, parameters, (node,), ()), given)[0]
+
+    def flush(self, reason: str) -> None:
+        """Runs what has been recorded. Every live array then lies in real memory."""
+        from tilefoundry.tracing.launcher import run_now
+
+        self.cannot_cache(reason)
+        if not self.may_run:
+            raise UnsupportedError(f"{self.name} has no single plan, because it {reason}")
+        live = list(self.temporary)
+        library, _ = self.home()
+        arrays = run_now(self, [memory.contents() for memory in live])
+        for memory in self.real:
+            memory.value = _buffer_of(memory)
+        self.temporary.clear()
+        self.operations = 1
+        for memory, array in zip(live, arrays, strict=True):
+            memory.merged = self.adopt(self.guards.names.name(array), array, library)[0], 0
+
+
+def _extent(memory: Memory) -> tuple[int, int, int | None]:
+    assert memory.span
+    return (
+        memory.span.address,
+        memory.span.address + memory.size * memory.dtype.itemsize,
+        memory.span.gpu,
+    )
+
+
+def _buffer_of(memory: Memory) -> Node:
+    return memory_of(memory.value)
