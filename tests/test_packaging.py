@@ -1,0 +1,70 @@
+"""The wheel, built by way of the sdist, works away from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+FILES = ("pyproject.toml", "README.md", "LICENSE")
+FOLDERS = ("tilefoundry", "jit", "cuda_runtime")
+
+
+def python(*arguments, cwd, **variables):
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        cwd=cwd,
+        env=inherited | variables,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    pytest.importorskip("build")
+    # A copy, because a build leaves files beside its source and reuses stale ones.
+    source = tmp_path_factory.mktemp("source")
+    for name in FILES:
+        shutil.copy(ROOT / name, source)
+    for name in FOLDERS:
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=ignore)
+    python("-m", "build", "--no-isolation", cwd=source)
+    (built,) = source.glob("dist/*.whl")
+    return built
+
+
+def test_the_wheel_has_one_top_level_name(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+    tops = {name.partition("/")[0] for name in names}
+    assert {top for top in tops if not top.endswith(".dist-info")} == {"tilefoundry"}
+    assert "tilefoundry/py.typed" in names
+
+
+def test_the_quickstart_runs_from_the_wheel_and_compiles_once(wheel, tmp_path):
+    site = tmp_path / "site"
+    python("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel, cwd=tmp_path)
+    shutil.copy(ROOT / "examples" / "quickstart.py", tmp_path)
+    for name in ("jit.py", "cuda_runtime.py"):
+        (tmp_path / name).write_text("raise ImportError('a file of the user shadows ours')")
+
+    def run(*arguments):
+        cache = str(tmp_path / "cache")
+        return python(*arguments, cwd=tmp_path, PYTHONPATH=str(site), TILEFOUNDRY_CACHE_DIR=cache)
+
+    assert run("-c", "import tilefoundry._jit as j; print(j.__file__)").startswith(str(site))
+    first, second = run("quickstart.py"), run("quickstart.py")
+    assert "matches NumPy" in first
+    assert "cache: 1 compiled, 0 loaded from disk" in first
+    assert "matches NumPy" in second
+    assert "cache: 0 compiled, 1 loaded from disk" in second
