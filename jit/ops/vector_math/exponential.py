@@ -1,0 +1,105 @@
+"""Functions that split their argument as `n ln 2 + r`."""
+
+from tilefoundry._jit.dtypes import F32, F64
+from tilefoundry._jit.ops.value import Value
+from tilefoundry._jit.ops.vector_math import coefficients
+from tilefoundry._jit.ops.vector_math.floats import (
+    LN2,
+    at_most,
+    bias,
+    bits,
+    clamp,
+    head_and_tail,
+    mantissa_bits,
+    nearest,
+    polynomial,
+    power_of_two,
+    unless,
+    with_exponent,
+)
+
+# Beyond these, exp is 0 or infinite.
+EXP_RANGE = {F32: (-104.0, 89.0), F64: (-746.0, 710.0)}
+# Beyond this, tanh is 1 and expm1 of twice the negative is -1.
+_SATURATED = 20.0
+
+
+def _reduced(x: Value, offset: int = 0) -> tuple[Value, Value, Value]:
+    """`n`, a word that ends in `n + offset`, and `r`."""
+    n, word = nearest(x, float(1 / LN2), offset)
+    head, tail = head_and_tail(LN2, x)
+    return n, word, n.fma(-tail, n.fma(-head, x))
+
+
+def _scaled_in_two_steps(fraction: Value, word: Value, x: Value) -> Value:
+    """`fraction * 2**n`, subnormal and infinite results too; `word` ends in `n + 2 * bias`."""
+    last = x.apply("signbit").select(x.like(2.0**-64), 2.0**64)
+    first = ((word << mantissa_bits(x)) - bits(last)).bitcast(x.dtype)
+    return fraction * first * last
+
+
+def exp(x: Value) -> Value:
+    _, word, r = _reduced(clamp(x, *EXP_RANGE[x.dtype]), 2 * bias(x))
+    return _scaled_in_two_steps(polynomial(r, (1, *coefficients.EXP[x.dtype])), word, x)
+
+
+def exp2(x: Value) -> Value:
+    inside = clamp(x, -bias(x) - mantissa_bits(x) - 2, bias(x) + 1)
+    n, word = nearest(inside, 1, 2 * bias(x))
+    return _scaled_in_two_steps(polynomial(inside - n, (1, *coefficients.EXP2[x.dtype])), word, x)
+
+
+def expm1(x: Value) -> Value:
+    # Half the result is computed, because 2**n itself may overflow.
+    _, word, r = _reduced(clamp(x, -2 * _SATURATED, EXP_RANGE[x.dtype][1]), bias(x) - 1)
+    scale = with_exponent(word, x)
+    half = (r * r).fma(polynomial(r, coefficients.EXPM1[x.dtype]), r).fma(scale, scale - 0.5)
+    return (abs(x) < 2.0**-60).select(x, half + half)
+
+
+def _hyperbolic(x: Value, odd: bool) -> Value:
+    """sinh or cosh of `|x|`, by the addition formulas."""
+    n, _, r = _reduced(at_most(abs(x), EXP_RANGE[x.dtype][1] + 1))
+    square = r * r
+    sinh_r = (r * square).fma(polynomial(square, coefficients.SINH[x.dtype]), r)
+    cosh_r_less_1 = square * polynomial(square, coefficients.COSH[x.dtype])
+    # Past here 2**-n no longer counts. The rest of the scale comes last, as it may overflow.
+    part = at_most(n, 60)
+    up, down = power_of_two(part - 1), power_of_two(-1 - part)
+    same, other = (up - down, up + down) if odd else (up + down, up - down)
+    return (same + other.fma(sinh_r, same * cosh_r_less_1)) * power_of_two(n - part)
+
+
+def sinh(x: Value) -> Value:
+    return _hyperbolic(x, odd=True).apply("copysign", x)
+
+
+def cosh(x: Value) -> Value:
+    return _hyperbolic(x, odd=False)
+
+
+def tanh(x: Value) -> Value:
+    # With 2|x| = n ln 2 + 2r and q = r coth r, exp(2|x|) is 2**n (q + r) / (q - r). The series
+    # of q is very short, and its quotient merges with that of tanh. Where the tail of ln 2 would
+    # matter to r, tanh is flat.
+    size = at_most(abs(x), _SATURATED)
+    n, word = nearest(size, float(2 / LN2), bias(x) - 1)
+    r = n.fma(float(-LN2 / 2), size)
+    q = polynomial(r * r, (1, *coefficients.COTH[x.dtype]))
+    above = (with_exponent(word, x) - 0.5).fma(q + r, r)
+    sign = bits(x) ^ bits(abs(x))
+    return (bits(above / (above + (q - r))) | sign).bitcast(x.dtype)
+
+
+def erf(x: Value) -> Value:
+    size = abs(x)
+    near = x.fma(polynomial(x * x, coefficients.ERF[x.dtype]), x)
+
+    def far() -> Value:
+        beyond_one = at_most(size, 4 if x.dtype == F32 else 6) - 1
+        exponent = polynomial(beyond_one, coefficients.ERFC[x.dtype])
+        n, word = nearest(exponent, 1, bias(x))
+        fraction = polynomial(exponent - n, (1, *coefficients.EXP2[x.dtype]))
+        return (-fraction).fma(with_exponent(word, x), 1).apply("copysign", x)
+
+    return unless(size > 1, near, far)
