@@ -7,10 +7,8 @@ from tilefoundry._jit.ops.vector_math.floats import (
     LN2,
     at_most,
     bias,
-    bits,
     clamp,
     head_and_tail,
-    mantissa_bits,
     nearest,
     polynomial,
     power_of_two,
@@ -31,22 +29,26 @@ def _reduced(x: Value, offset: int = 0) -> tuple[Value, Value, Value]:
     return n, word, n.fma(-tail, n.fma(-head, x))
 
 
-def _scaled_in_two_steps(fraction: Value, word: Value, x: Value) -> Value:
-    """`fraction * 2**n`, subnormal and infinite results too; `word` ends in `n + 2 * bias`."""
-    last = x.apply("signbit").select(x.like(2.0**-64), 2.0**64)
-    first = ((word << mantissa_bits(x)) - bits(last)).bitcast(x.dtype)
-    return fraction * first * last
+def _scaled_in_two_steps(fraction: Value, word: Value) -> Value:
+    """`fraction * 2**n`, subnormal and infinite results too; `word` ends in `n + 2 * bias`.
+
+    The least `n`, `-2 * bias`, makes both factors 0. Callers clamp to it and no higher, because a
+    product that underflows is slow, and masked scores are often `-inf`.
+    """
+    half = word >> 1
+    return fraction * with_exponent(half, fraction) * with_exponent(word - half, fraction)
 
 
 def exp(x: Value) -> Value:
-    _, word, r = _reduced(clamp(x, *EXP_RANGE[x.dtype]), 2 * bias(x))
-    return _scaled_in_two_steps(polynomial(r, (1, *coefficients.EXP[x.dtype])), word, x)
+    inside = clamp(x, float(-2 * bias(x) * LN2), EXP_RANGE[x.dtype][1])
+    _, word, r = _reduced(inside, 2 * bias(x))
+    return _scaled_in_two_steps(polynomial(r, (1, *coefficients.EXP[x.dtype])), word)
 
 
 def exp2(x: Value) -> Value:
-    inside = clamp(x, -bias(x) - mantissa_bits(x) - 2, bias(x) + 1)
+    inside = clamp(x, -2 * bias(x), bias(x) + 1)
     n, word = nearest(inside, 1, 2 * bias(x))
-    return _scaled_in_two_steps(polynomial(inside - n, (1, *coefficients.EXP2[x.dtype])), word, x)
+    return _scaled_in_two_steps(polynomial(inside - n, (1, *coefficients.EXP2[x.dtype])), word)
 
 
 def expm1(x: Value) -> Value:
@@ -79,16 +81,16 @@ def cosh(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    # With 2|x| = n ln 2 + 2r and q = r coth r, exp(2|x|) is 2**n (q + r) / (q - r). The series
-    # of q is very short, and its quotient merges with that of tanh. Where the tail of ln 2 would
-    # matter to r, tanh is flat.
-    size = at_most(abs(x), _SATURATED)
-    n, word = nearest(size, float(2 / LN2), bias(x) - 1)
-    r = n.fma(float(-LN2 / 2), size)
-    q = polynomial(r * r, (1, *coefficients.COTH[x.dtype]))
-    above = (with_exponent(word, x) - 0.5).fma(q + r, r)
-    sign = bits(x) ^ bits(abs(x))
-    return (bits(above / (above + (q - r))) | sign).bitcast(x.dtype)
+    # With 2x = n ln 2 + 2r and u = r + r coth r, exp(2x) is 2**n u / (u - 2r). The series of u is
+    # very short, and this quotient merges with that of tanh. Where the tail of ln 2 would matter
+    # to r, tanh is flat.
+    inside = clamp(x, -_SATURATED, _SATURATED)
+    n, word = nearest(inside, float(2 / LN2), bias(x))
+    r = n.fma(float(-LN2 / 2), inside)
+    square, twice, scale = r * r, r + r, with_exponent(word, x)
+    u = square.fma(polynomial(square, coefficients.COTH[x.dtype]), r) + 1
+    # Both factors are negated to keep the sign of -0.
+    return (1 - scale).fma(-u, twice) / scale.fma(u, u - twice)
 
 
 def erf(x: Value) -> Value:
