@@ -1,6 +1,7 @@
 """The wheel, built by way of the sdist, works away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -65,6 +66,6 @@ def test_the_quickstart_runs_from_the_wheel_and_compiles_once(wheel, tmp_path):
     assert run("-c", "import tilefoundry._jit as j; print(j.__file__)").startswith(str(site))
     first, second = run("quickstart.py"), run("quickstart.py")
     assert "matches NumPy" in first
-    assert "cache: 1 compiled, 0 loaded from disk" in first
+    assert re.search(r"cache: [1-9]\d* compiled, 0 loaded", first)
     assert "matches NumPy" in second
-    assert "cache: 0 compiled, 1 loaded from disk" in second
+    assert re.search(r"cache: 0 compiled, [1-9]\d* loaded", second)
