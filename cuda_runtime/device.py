@@ -126,6 +126,9 @@ class Device:
     def synchronize(self, stream: int) -> None:
         self.call(driver.cuStreamSynchronize, stream)
 
+    def synchronize_all(self) -> None:
+        self.call(driver.cuCtxSynchronize)
+
     def order(self, earlier: int, later: int) -> None:
         """Work sent to `later` from now on waits for the work now in `earlier`."""
         if earlier != later:
@@ -162,7 +165,7 @@ class Device:
             except IndexError:
                 block = (ctypes.c_uint64 * (2 * size))()
                 pointers = ctypes.addressof(block) + 8 * size
-                block[size:] = range(ctypes.addressof(block), pointers, 8)
+                block[size:] = list(range(ctypes.addressof(block), pointers, 8))
             pack(block, 0, *arguments)
             call(start, function, ctas, 1, 1, threads, 1, 1, shared_bytes, stream, pointers, 0)
             idle.append((block, pointers))

@@ -52,7 +52,8 @@ def clear() -> None:
         _counts.clear()
     with suppress(OSError):
         for entry in _private_directory().iterdir():
-            entry.unlink(missing_ok=True)
+            with suppress(OSError):
+                entry.unlink()
 
 
 def fetch(identity: Iterable[str], build: Callable[[], bytes]) -> bytes:
@@ -81,6 +82,9 @@ def _private_directory() -> Path:
     status = path.lstat()
     if status.st_uid != os.getuid() or status.st_mode & 0o022:
         raise PermissionError(f"{path} is not private")
+    if status.st_mode & 0o077:
+        with suppress(OSError):
+            path.chmod(status.st_mode & 0o700)
     return path
 
 

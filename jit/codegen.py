@@ -23,6 +23,11 @@ class Namespace:
             self.values[self._names[id(value)]] = value
         return self._names[id(value)]
 
+    def clear(self) -> None:
+        """Lets go of the values. Functions that were made keep theirs."""
+        self.values.clear()
+        self._names.clear()
+
     def function(
         self,
         parameters: Iterable[str],

@@ -2,14 +2,14 @@
 
 import inspect
 import operator
+import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, get_args, get_origin
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import DType, Shape
-from tilefoundry._jit.errors import BadTypeError, BadValueError
+from tilefoundry._jit.errors import BadTypeError, BadValueError, TileFoundryError
 from tilefoundry.array import Array
 
 
@@ -31,22 +31,75 @@ class Tensor:
         """Lets `typing` accept an instance where it expects a type."""
 
 
-def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
-    function, found = inspect.unwrap(function), {}
-    for name, annotation in getattr(function, "__annotations__", {}).items():
-        with suppress(
-            NameError, SyntaxError, AttributeError, TypeError
-        ):  # other people's annotations
-            if isinstance(annotation, str):
-                annotation = eval(annotation, function.__globals__)
-        if any(isinstance(part, Tensor) for part in (annotation, *get_args(annotation))):
-            found[name] = annotation
-    return found
+class Annotations:
+    """Those of a function's annotations that concern us."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._inner = function, inspect.unwrap(function)
+        self._locals = _locals_named(self._inner)
+        self._found: dict[str, Any] | None = None
+
+    def _evaluated(self) -> dict[str, Any]:
+        """Not before the first call, when all the globals exist."""
+        if self._found is None:
+            found = {}
+            for name, annotation in _written(self._inner).items():
+                if isinstance(annotation, str):
+                    annotation = self._evaluate(annotation)
+                if any(isinstance(part, Tensor) for part in (annotation, *get_args(annotation))):
+                    found[name] = annotation
+            self._found = found
+        return self._found
+
+    def _evaluate(self, text: str) -> Any:
+        try:
+            return eval(text, self._inner.__globals__, self._locals)
+        except TileFoundryError:
+            raise
+        except Exception:  # other people's annotations need not be valid at run time
+            return None
+
+    def check_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not (found := self._evaluated()):
+            return
+        signature = inspect.signature(self._function)
+        for name, value in signature.bind(*args, **kwargs).arguments.items():
+            kind = signature.parameters[name].kind
+            if kind is inspect.Parameter.VAR_KEYWORD:
+                value = tuple(value.values())
+            elif kind is not inspect.Parameter.VAR_POSITIONAL:
+                value = (value,)
+            for item in value:
+                check(f"the argument {name!r}", item, found.get(name))
+
+    def check_result(self, result: Any) -> None:
+        check("the result", result, self._evaluated().get("return"))
+
+
+def _written(function: Any) -> dict[str, Any]:
+    return function.__annotations__ if hasattr(function, "__globals__") else {}
+
+
+def _locals_named(function: Any) -> dict[str, Any]:
+    """The variables that annotations kept as text name in the scope that defines `function`."""
+    texts = [text for text in _written(function).values() if isinstance(text, str)]
+    frame = inspect.currentframe() if texts else None
+    while frame and not any(code is function.__code__ for code in frame.f_code.co_consts):
+        frame = frame.f_back
+    if frame is None or frame.f_locals is frame.f_globals:
+        return {}
+    names = set(re.findall(r"\w+", " ".join(texts)))
+    return {name: value for name, value in frame.f_locals.items() if name in names}
 
 
 def check(what: str, value: Any, annotation: Any) -> None:
-    if get_origin(annotation) is tuple and isinstance(value, tuple):
-        for position, (item, part) in enumerate(zip(value, get_args(annotation), strict=False)):
+    if get_origin(annotation) is tuple:
+        parts = get_args(annotation)
+        if isinstance(value, tuple) and parts[-1:] == (...,):
+            parts = parts[:1] * len(value)
+        if not isinstance(value, tuple) or len(value) != len(parts):
+            raise BadTypeError(f"{what} is annotated as a tuple of {len(parts)}, but is not one")
+        for position, (item, part) in enumerate(zip(value, parts, strict=True)):
             check(f"item {position} of {what}", item, part)
     if not isinstance(annotation, Tensor):
         return

@@ -103,6 +103,10 @@ class Array(NDArrayOperatorsMixin):
         array._writeable, array._is_scalar = layout.writeable, False
         return array
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return DISPATCH["class"](self) if self._trace else Array
+
     @property
     def shape(self) -> Shape:
         return self._geometry.shape

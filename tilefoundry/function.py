@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property, partial, update_wrapper
+from functools import partial, reduce, update_wrapper
 from typing import Any
 
 from tilefoundry import annotations as annotated
@@ -47,6 +48,7 @@ class Function:
             raise BadValueError(f"unknown backend {options.backend!r}", f"Use one of {BACKENDS}.")
         update_wrapper(self, function, updated=())
         self.options = options
+        self._annotations = annotated.Annotations(function)
         self._recent: Guarded = _never
         self._launchers: OrderedDict[Hashable, tuple[Guarded, ...]] = OrderedDict()
 
@@ -60,12 +62,28 @@ class Function:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
+    def __reduce__(self) -> Any:
+        """By name, like a function, so that it can be sent to another process."""
+        path = getattr(self, "__qualname__", "").split(".")
+        with suppress(KeyError, AttributeError):
+            named: Any = reduce(getattr, path, sys.modules[self.__module__])
+            if named is self:
+                return ".".join(path)
+        backend, strict, levels = self.options.backend, self.options.strict, self.options.topologies
+        return partial(func, topologies=levels, backend=backend, strict=strict), (self.__wrapped__,)
+
+    def __deepcopy__(self, memo: Any) -> Function:
+        # Like a bound method, one that wraps a bound method follows the copy of its object.
+        wrapped = deepcopy(self.__wrapped__, memo)
+        return self if wrapped is self.__wrapped__ else Function(wrapped, self.options)
+
     def __repr__(self) -> str:
         return f"<tf.jit of {self.__wrapped__!r}>"
 
     def lower(self, /, *args: Any, target: str = "sm_90a", **kwargs: Any) -> Plan:
-        """The plan for these arguments, with no GPU needed. `target="auto"` is the one a call would use."""
+        """The plan for these arguments, with no GPU needed. `target="auto"` is what a call uses."""
         launcher, _ = self._trace(args, kwargs, may_run=False)
+        launcher.trace.release()
         choice = launcher.choice
         plan = make_plan(
             launcher.graph, target_of(choice) if target == "auto" else target_named(target)
@@ -75,25 +93,17 @@ class Function:
             notes.append(f"It is traced on every call, because it {reason}.")
         return replace(plan, notes=tuple(notes))
 
-    @cached_property
-    def _annotations(self) -> dict[str, Any]:
-        return annotated.annotations_of(self.__wrapped__)
-
     def inlined(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Runs the stand-in of this function as part of the active trace."""
         trace, annotations = active_trace(), self._annotations
         assert trace is not None
-        if annotations:
-            for name, value in (
-                inspect.signature(self.__wrapped__).bind(*args, **kwargs).arguments.items()
-            ):
-                annotated.check(f"the argument {name!r}", value, annotations.get(name))
+        annotations.check_arguments(args, kwargs)
         outer, trace.topologies = trace.topologies, self.options.topologies or trace.topologies
         try:
             result = function(*args, **kwargs)
         finally:
             trace.topologies = outer
-        annotated.check("the result", result, annotations.get("return"))
+        annotations.check_result(result)
         return result
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -152,12 +162,29 @@ class Function:
             }
             trace.argument_count = len(trace.inputs)
             result = self.inlined(trace.view(self.__wrapped__), *positional, **named)
-            return watcher.effects.finish(result, watcher.untraced)
+            return watcher.finish(result)
 
 
 class _Method:
+    __slots__ = ("__func__", "__self__")
+
     def __init__(self, function: Function, instance: Any) -> None:
         self.__func__, self.__self__ = function, instance
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("__name__", "__qualname__"):
+            raise AttributeError(f"'method' object has no attribute {name!r}")
+        return getattr(self.__func__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, _Method)
+            and self.__func__ is other.__func__
+            and self.__self__ is other.__self__
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.__func__, id(self.__self__)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.__func__(self.__self__, *args, **kwargs)
@@ -192,6 +219,9 @@ def func(
     strict: bool = False,
 ) -> Any:
     """`tf.jit` with declared levels, which `tf.Mesh` can then name."""
+    if isinstance(function, staticmethod | classmethod):
+        inner = func(function.__func__, topologies=topologies, backend=backend, strict=strict)
+        return type(function)(inner)
     if isinstance(function, Function):
         topologies, function = topologies or function.options.topologies, function.__wrapped__
     decorate = partial(Function, options=Options(backend, strict, tuple(topologies)))

@@ -1,6 +1,7 @@
 """Chooses where a graph runs, and keeps the programs built for recent graphs."""
 
 import os
+import sys
 import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -59,6 +60,8 @@ def _estimated_gain(graph: Graph) -> float:
 
 @cache
 def gpu_is_usable() -> bool:
+    if sys.platform != "linux":  # cuda-bindings is not installed there
+        return False
     from tilefoundry._cuda_runtime import device, nvrtc
     from tilefoundry._jit.backends.cuda.backend import device_errors
 

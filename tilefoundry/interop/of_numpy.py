@@ -48,7 +48,8 @@ class NumPy(Library):
 
     def empty(self, shape: Shape, dtype: DType, gpu: int | None, names: Namespace) -> str:
         pooled = prod(shape) * dtype.itemsize >= host_memory.POOLED_BYTES
-        return f"{names.name(host_memory.pooled_empty if pooled else np.empty)}({shape}, {names.name(dtype)})"
+        empty = host_memory.pooled_empty if pooled else np.empty
+        return f"{names.name(empty)}({shape}, {names.name(dtype)})"
 
     def view(
         self, base: NDArray, shape: Shape, strides: Sequence[int], offset: int, writeable: bool

@@ -55,7 +55,8 @@ class Torch(Library):
 
     def empty(self, shape: Shape, dtype: DType, gpu: int | None, names: Namespace) -> str:
         device = names.name(torch.device("cpu") if gpu is None else torch.device("cuda", gpu))
-        return f"{names.name(torch.empty)}({shape}, dtype={names.name(_TO_TORCH[dtype])}, device={device})"
+        options = f"dtype={names.name(_TO_TORCH[dtype])}, device={device}"
+        return f"{names.name(torch.empty)}({shape}, {options})"
 
     def view(
         self, base: Any, shape: Shape, strides: Sequence[int], offset: int, writeable: bool

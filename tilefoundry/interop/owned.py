@@ -16,18 +16,22 @@ from tilefoundry.tracing.geometry import Geometry
 
 
 class _DeviceBlock:
-    def __init__(self, nbytes: int, gpu: int) -> None:
-        from tilefoundry._jit.backends.cuda.backend import device, device_errors
+    def __init__(self, nbytes: int, gpu: int, any_stream: bool) -> None:
+        from tilefoundry._cuda_runtime.device import device
+        from tilefoundry._jit.backends.cuda.backend import device_errors
 
         with device_errors():
             self.address = device(gpu).allocate(nbytes, 0)
-        weakref.finalize(self, _release, gpu, self.address).atexit = False
+        weakref.finalize(self, _release, gpu, self.address, any_stream).atexit = False
 
 
-def _release(gpu: int, address: int) -> None:
-    from tilefoundry._jit.backends.cuda.backend import CudaError, device
+def _release(gpu: int, address: int, any_stream: bool) -> None:
+    from tilefoundry._cuda_runtime.device import device
+    from tilefoundry._cuda_runtime.errors import CudaError
 
     with suppress(CudaError):  # after a fork the memory is the parent's
+        if any_stream:
+            device(gpu).synchronize_all()
         device(gpu).release(address, 0)
 
 
@@ -37,20 +41,24 @@ class Owned:
     owner: Any
 
     @classmethod
-    def empty(cls, shape: Shape, dtype: DType, gpu: int | None) -> "Owned":
+    def empty(
+        cls, shape: Shape, dtype: DType, gpu: int | None, any_stream: bool = False
+    ) -> "Owned":
+        """With `any_stream`, work on it need not be ordered with the default stream."""
         nbytes = prod(shape) * dtype.itemsize
-        block = host_memory.Lease(nbytes) if gpu is None else _DeviceBlock(nbytes, gpu)
+        block = host_memory.Lease(nbytes) if gpu is None else _DeviceBlock(nbytes, gpu, any_stream)
         return cls(Described(block.address, shape, row_major_strides(shape), dtype, gpu), block)
 
     @classmethod
-    def copy_of(cls, array: NDArray, gpu: int | None) -> "Owned":
+    def copy_of(cls, array: NDArray, gpu: int | None, any_stream: bool = False) -> "Owned":
         """Complete on return, so that any stream may read it."""
-        owned = cls.empty(array.shape, array.dtype, gpu)
+        owned = cls.empty(array.shape, array.dtype, gpu, any_stream)
         if gpu is None:
             owned.on_host()[...] = array
             return owned
         from tilefoundry._cuda_runtime import staging
-        from tilefoundry._jit.backends.cuda.backend import device, device_errors
+        from tilefoundry._cuda_runtime.device import device
+        from tilefoundry._jit.backends.cuda.backend import device_errors
 
         dense = np.asarray(array, order="C")
         with device_errors():
@@ -77,7 +85,8 @@ class Owned:
         address, owner = layout.address, self.owner
         if layout.gpu is not None:
             from tilefoundry._cuda_runtime import staging
-            from tilefoundry._jit.backends.cuda.backend import device, device_errors
+            from tilefoundry._cuda_runtime.device import device
+            from tilefoundry._jit.backends.cuda.backend import device_errors
 
             start, size = Geometry.of(layout.shape, layout.strides).span()
             owner = host_memory.Lease(size * itemsize)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copyreg
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from types import CellType
+from types import CellType, FunctionType, GeneratorType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,13 +19,13 @@ from tilefoundry.tracing import trust
 from tilefoundry.tracing.geometry import Geometry, memory_order
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.memory import Memory
-from tilefoundry.tracing.objects import is_viewable
+from tilefoundry.tracing.objects import is_viewable, slots_of
 from tilefoundry.tracing.scalars import Scalar
 from tilefoundry.tracing.trace import Trace
+from tilefoundry.tracing.untraced import MOST_REACHED, UntracedCode, reachable
 
 if TYPE_CHECKING:
     from tilefoundry.tracing.namespaces import GlobalsView
-    from tilefoundry.tracing.untraced import UntracedCode
 
 _UNSET = object()
 
@@ -39,18 +38,36 @@ class Effects:
         self.originals: dict[int, tuple[str, Any]] = {}  # by the id of their stand-in
         self._watches: list[tuple[str, Callable[[], Iterator[str]]]] = []
         self._globals: list[GlobalsView] = []
+        self._cells: list[str] = []
         self._copies: list[tuple[str, Any, str, Memory]] = []
         self._arrays: dict[str, Array] = {}
+        self._stand_ins: set[int] = set()
         self._lines: list[str] = []
+        trace.held += self.originals, self._copies, self._watches
 
-    def watch_list(self, source: str, shadow: list[Any]) -> None:
+    def watch_sequence(self, source: str, shadow: list[Any] | deque[Any]) -> None:
         before = list(shadow)
 
         def replay() -> Iterator[str]:
             pairs = enumerate(zip(before, shadow, strict=False))
             same = next((i for i, (a, b) in pairs if a is not b), min(len(before), len(shadow)))
-            if not same == len(before) == len(shadow):
-                yield f"{source}[{same}:] = [{', '.join(map(self._text, shadow[same:]))}]"
+            if same == len(before) == len(shadow):
+                return
+            if isinstance(shadow, list):
+                yield f"{source}[{same}:] = {self._text(tuple(shadow[same:]))}"
+            else:
+                yield f"{source}.clear()"
+                yield f"{source}.extend({self._text(tuple(shadow))})"
+
+        self._watches.append((source, replay))
+
+    def watch_set(self, source: str, shadow: set[Any]) -> None:
+        before = shadow.copy()
+
+        def replay() -> Iterator[str]:
+            if shadow != before:
+                yield f"{source}.difference_update({self._text(tuple(before - shadow))})"
+                yield f"{source}.update({self._text(tuple(shadow - before))})"
 
         self._watches.append((source, replay))
 
@@ -83,12 +100,14 @@ class Effects:
 
         def replay(before: Any) -> Iterator[str]:
             if (now := contents()) is not before:
+                self.trace.guards.require_distinct(self._cells)
                 yield (
                     f"del {source}.cell_contents"
                     if now is _UNSET
                     else f"{source}.cell_contents = {self._text(now)}"
                 )
 
+        self._cells.append(source)
         self._watches.append((source, partial(replay, contents())))
 
     def watch_globals(self, view: GlobalsView) -> None:
@@ -100,6 +119,11 @@ class Effects:
 
     def finish(self, returned: Any, untraced: UntracedCode) -> tuple[Launcher, list[str]]:
         """The launcher, and the lines that follow its run."""
+        self._stand_ins = {
+            key
+            for key, (source, stand_in) in self.originals.items()
+            if stand_in is not self.trace.guards.values.get(source)
+        }
         result, writes = self._text(returned), self._replayed_writes(untraced)
         arrays = _ResultArrays(self.trace, self._arrays, [memory for *_, memory in self._copies])
         launcher = Launcher(self.trace, arrays.nodes, arrays.shapes)
@@ -117,17 +141,12 @@ class Effects:
             if written := list(replay()):
                 _refuse_if(id(guards.values.get(source)) in untraced.objects)
                 lines += written
-        if lines:
-            sources = [source for source, _ in self._watches]
-            guards.require(
-                f"len({{{', '.join(f'id({source})' for source in sources)}}}) == {len(sources)}"
-            )
         for view in self._globals:
             lines += [
                 f"del {view.source}[{self.names.name(name)}]"
-                for name in view.read.keys() - view.keys()
+                for name in view.read.keys() - dict.keys(view)
             ]
-            for name, value in view.items():
+            for name, value in list(dict.items(view)):
                 if (
                     name not in ("__builtins__", "__warningregistry__")
                     and view.read.get(name, _UNSET) is not value
@@ -175,38 +194,70 @@ class Effects:
             self._arrays[variable] = value
         elif kind is np.ndarray and not self.trace.uncached_because:
             self._lines.append(f"{variable} = {name(value.copy('K'))}.copy('K')")
-        elif kind in (list, dict, OrderedDict):
-            self._lines.append(f"{variable} = {name(kind)}()")
-            if kind is list:
-                self._lines.append(f"{variable} += {self._text(tuple(value))}")
-            else:
-                self._lines += [
-                    f"{variable}[{self._text(k)}] = {self._text(v)}" for k, v in value.items()
-                ]
-        elif isinstance(value, tuple) and hasattr(kind, "_make"):
-            self._lines.append(
-                f"{variable} = tuple.__new__({name(kind)}, {self._text(tuple(value))})"
-            )
-        elif is_viewable(value):
-            self._lines.append(
-                f"{variable} = {name(kind.__new__ if not trust.is_users(kind) else object.__new__)}({name(kind)})"
-            )
-            slots = copyreg._slotnames(kind)  # type: ignore[attr-defined]
-            attributes = getattr(value, "__dict__", {}) | {
-                s: getattr(value, s) for s in slots if hasattr(value, s)
-            }
-            self._lines += list(self._assignments(variable, attributes))
+        elif kind is np.ndarray or (self.trace.uncached_because and self._is_real(value)):
+            self._lines.append(f"{variable} = {name(value)}")  # it may have been there before
         else:
-            self.trace.cannot_cache(f"hands out a {kind.__name__}")
-            self._lines.append(f"{variable} = {name(value)}")
+            self._rebuild(variable, value)
         return variable
+
+    def _rebuild(self, variable: str, value: Any) -> None:
+        """The container is made before its contents, which may refer back to it."""
+        kind, name, text, emit = type(value), self.names.name, self._text, self._lines.append
+        if kind in (list, deque):
+            emit(f"{variable} = {name(kind)}({'' if kind is list else f'(), {value.maxlen}'})")
+            emit(f"{variable} += {text(tuple(value))}")
+        elif kind in (dict, OrderedDict, defaultdict):
+            factory = text(value.default_factory) if kind is defaultdict else ""
+            emit(f"{variable} = {name(kind)}({factory})")
+            emit(f"{variable}.update({text(tuple(value.items()))})")
+        elif kind in (set, frozenset):
+            emit(f"{variable} = {name(kind)}({text(tuple(value))})")
+        elif kind is slice:
+            emit(f"{variable} = slice{text((value.start, value.stop, value.step))}")
+        elif kind is MethodType or trust.is_jitted_method(value):
+            emit(f"{variable} = {name(MethodType)}{text((value.__func__, value.__self__))}")
+        elif kind is partial:
+            function, args, keywords = map(text, (value.func, value.args, value.keywords))
+            emit(f"{variable} = {name(partial)}({function}, *{args}, **{keywords})")
+        elif isinstance(value, tuple) and hasattr(kind, "_make"):
+            emit(f"{variable} = tuple.__new__({name(kind)}, {text(tuple(value))})")
+        elif is_viewable(value):
+            new = object.__new__ if trust.is_users(kind) else kind.__new__
+            emit(f"{variable} = {name(new)}({name(kind)})")
+            if hasattr(value, "__dict__"):
+                emit(f"{variable}.__dict__.update({text(tuple(vars(value).items()))})")
+            slots = {slot: getattr(value, slot) for slot in slots_of(kind) if hasattr(value, slot)}
+            self._lines += list(self._assignments(variable, slots))
+        elif self._is_real(value):
+            if not (callable(value) and trust.is_pure(value)):
+                self.trace.cannot_cache(f"hands out a {kind.__name__}")
+            emit(f"{variable} = {name(value)}")
+        else:
+            raise UnsupportedError(
+                f"a {kind.__name__} that refers to traced values cannot leave {self.trace.name}",
+                "Hand out arrays, in tuples, lists, dicts or dataclasses.",
+            )
+
+    def _is_real(self, value: Any) -> bool:
+        """Whether no stand-in hides in `value`, as far as a bounded search can tell."""
+        for count, part in enumerate(reachable(value), 1):
+            kind = type(part)
+            if (
+                kind in (Scalar, GeneratorType)
+                or (kind is Array and part._trace)
+                or (kind is FunctionType and type(part.__globals__) is not dict)
+                or (id(part) in self._stand_ins)
+                or (count == MOST_REACHED and type(value) in (list, dict))
+            ):
+                return False
+        return True
 
 
 def _refuse_if(shared: bool) -> None:
     if shared:
         raise UnsupportedError(
-            "the function changes a global that the methods of a class it uses also read",
-            "Pass the value to those methods as an argument.",
+            "the function changes state that it shares with code that is not traced",
+            "Pass the value to that code as an argument, or change it outside the function.",
         )
 
 

@@ -1,6 +1,8 @@
 """The first half of a launcher: fetch what the function read, and check that it still holds."""
 
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -20,9 +22,11 @@ def fingerprint(value: Any) -> Any:
         return type(value), *map(fingerprint, value)
     if type(value) is dict:
         return dict, *map(fingerprint, value.items())
-    return type(value), value.hex() if type(value) is float else repr(value) if type(
-        value
-    ) is complex else value
+    if type(value) in (set, frozenset):  # a loop sees the order
+        return type(value), *map(fingerprint, value)
+    if type(value) in (float, complex):
+        return type(value), struct.pack("dd", value.real, value.imag)
+    return type(value), value
 
 
 class Guards:
@@ -32,7 +36,7 @@ class Guards:
         self.names = Namespace()
         self.lines: list[str] = []
         self.values: dict[str, Any] = {}  # of each source, in the call being traced
-        self._required: set[str] = set()
+        self.required: dict[str, None] = {}
 
     def bind(self, expression: str, value: Any) -> str:
         """A source for `expression`, which now gives `value`."""
@@ -45,8 +49,8 @@ class Guards:
         return f"{self.names.name(function)}({', '.join(sources)})"
 
     def require(self, condition: str) -> None:
-        if condition not in self._required:
-            self._required.add(condition)
+        if condition not in self.required:
+            self.required[condition] = None
             self.lines.append(f"if not ({condition}): return {self.names.name(MISS)}")
 
     def require_type(self, source: str, value: Any) -> None:
@@ -56,8 +60,21 @@ class Guards:
         self.require(f"{source} is {self.names.name(value)}")
 
     def require_equal(self, source: str, value: Any) -> None:
-        name = self.names.name(value)
         same = f"{self.call(fingerprint, source)} == {self.names.name(fingerprint(value))}"
-        self.require(
-            same if isinstance(value, tuple | list | dict) else f"{source} is {name} or {same}"
-        )
+        if not isinstance(value, tuple | list | dict | set):
+            same = f"{source} is {self.names.name(value)} or {same}"
+        self.require(same)
+
+    def require_distinct(self, sources: Sequence[str]) -> None:
+        if len(sources) > 4:
+            self.require(f"len({{{', '.join(f'id({s})' for s in sources)}}}) == {len(sources)}")
+        elif len(sources) > 1:
+            self.require(" and ".join(f"{a} is not {b}" for a, b in combinations(sources, 2)))
+
+    def hold(self, conditions: Sequence[str]) -> bool:
+        """Whether `conditions`, which are about constants, are true now."""
+        check = self.names.function((), [f"if not ({c}): return True" for c in conditions])
+        try:
+            return not check()
+        except LookupError:
+            return False

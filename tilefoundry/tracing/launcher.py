@@ -64,7 +64,8 @@ class Launcher:
         if gpu is None:
             self.names.name(binding)  # keeps it alive
             return str(host_memory.address_of(binding)), gpu
-        return f"{self.names.name(Owned.copy_of(binding, gpu))}.layout.address", gpu
+        constant = Owned.copy_of(binding, gpu, any_stream=True)
+        return f"{self.names.name(constant)}.layout.address", gpu
 
     def _on_gpu(
         self, run: Callable[..., None], call: str, remote: list[bool], gpu: int

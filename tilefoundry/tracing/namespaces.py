@@ -3,37 +3,46 @@
 from __future__ import annotations
 
 import builtins
+import sys
 from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilefoundry.array import Array
+from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop.of_numpy import NUMPY
 from tilefoundry.tracing import trust
 from tilefoundry.tracing.objects import SuperView
+from tilefoundry.tracing.trace import active_trace
 
 if TYPE_CHECKING:
     from tilefoundry.tracing.watcher import Watcher
 
+_MODULE_NAMES: tuple[str, ...] = ("__name__", "__package__", "__spec__")
+
 
 def _apparent_type(value: Any) -> type:
     """The type that the undecorated function would see."""
-    if type(value) is not Array or value._trace is None:
+    if type(value) is not Array:
         return value.__class__  # type: ignore[no-any-return]
+    if value._trace is None or value._trace is not active_trace():
+        return Array
     library, _ = value._trace.home()
     if library is NUMPY:
-        return value.dtype.type if value._is_scalar else np.ndarray  # type: ignore[no-any-return]
+        return value.dtype.type if value._is_scalar else np.ndarray
     return next(
         (type(item.array) for item in value._trace.inputs if item.library is library), Array
     )
 
 
-def _isinstance(value: Any, kinds: Any) -> bool:
-    return isinstance(value, kinds) or (
-        type(value) is Array and issubclass(_apparent_type(value), kinds)
-    )
+def _class_of(array: Array) -> type:
+    """What `isinstance`, `match` and `singledispatch` see. Array libraries are told the truth."""
+    asker = sys._getframe(2).f_globals.get("__name__")
+    return Array if trust.is_library(asker) else _apparent_type(array)
+
+
+DISPATCH["class"] = _class_of
 
 
 class _TypeMeta(type):
@@ -45,7 +54,7 @@ class GlobalsView(dict[str, Any]):
     """Filled as names are looked up. Python stores a global straight into the dict."""
 
     def __init__(self, watcher: Watcher, real: dict[str, Any]) -> None:
-        own = {name: real[name] for name in ("__name__", "__package__", "__spec__") if name in real}
+        own = {name: real[name] for name in _MODULE_NAMES if name in real}
         super().__init__(own, __builtins__={**vars(builtins), "__import__": self._import})
         self.watcher, self.real, self.read = watcher, real, dict(own)
         self.source = watcher.guards.names.name(real)
@@ -53,6 +62,8 @@ class GlobalsView(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         watcher, guards = self.watcher, self.watcher.guards
+        if name in self.read:  # deleted since
+            raise KeyError(name)
         if name in self.real:
             self[name] = self.read[name] = watcher.view(
                 self.real[name], f"{self.source}[{guards.names.name(name)}]"
@@ -64,20 +75,38 @@ class GlobalsView(dict[str, Any]):
             return _TypeMeta("type", (), {"__new__": lambda _, *args: self._type(*args)})
         if name == "super":
             return partial(SuperView.of, watcher)
-        if name == "isinstance":
-            return _isinstance
         return watcher.foreign(value) if name in trust.IMPURE_NAMES else value
 
     def __contains__(self, name: Any) -> bool:
         self.watcher.guards.require(
             f"({self.watcher.guards.names.name(name)} in {self.source}) is {name in self.real}"
         )
-        return super().__contains__(name) or name in self.real
+        return super().__contains__(name) or (name in self.real and name not in self.read)
 
     def get(self, name: str, default: Any = None) -> Any:
         if name == "__name__":  # asked by tools that walk the stack
             return self.real.get(name, default)
-        return self[name] if name in self else default
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def items(self) -> Any:
+        return self._filled().items()
+
+    def values(self) -> Any:
+        return self._filled().values()
+
+    def keys(self) -> Any:
+        return self._names().keys()
+
+    def __iter__(self) -> Any:
+        return iter(self._names())
+
+    def _names(self) -> dict[str, None]:
+        self.watcher.guards.require_equal(f"tuple({self.source})", tuple(self.real))
+        names = (*self.real, *super().keys())
+        return dict.fromkeys(name for name in names if name in self)
+
+    def _filled(self) -> dict[str, Any]:
+        return {name: self[name] for name in self._names()}
 
     def _type(self, *args: Any) -> Any:
         if len(args) != 1:
@@ -86,9 +115,20 @@ class GlobalsView(dict[str, Any]):
         return self.watcher.foreign(kind) if trust.is_users(kind) else kind
 
     def _import(self, name: str, _: Any = None, *rest: Any) -> Any:
-        module = builtins.__import__(name, self.real, *rest)
+        try:
+            module = builtins.__import__(name, self.real, *rest)
+        except ImportError:
+            guards = self.watcher.guards
+            if name not in sys.modules:
+                guards.require(f"{guards.names.name(name)} not in {guards.names.name(sys)}.modules")
+            raise
         # C code that imports lazily also comes here, with an empty list of names.
-        return module if rest[1:2] == ([],) else ModuleView(self.watcher, module)
+        if rest[1:2] == ([],):
+            return module
+        names = self.watcher.guards.names
+        return self.watcher.view(
+            module, f"{names.name(sys)}.modules[{names.name(module.__name__)}]"
+        )
 
 
 class ModuleView:
@@ -97,13 +137,15 @@ class ModuleView:
 
     def __getattribute__(self, name: str) -> Any:
         watcher, module = object.__getattribute__(self, "_tf_parts")
+        if name == "__dict__" and trust.is_users(module):
+            return watcher.globals_view(vars(module))
         if name.startswith("__"):
             return getattr(module, name)
         if trust.is_users(module) and name in (namespace := watcher.globals_view(vars(module))):
             return namespace[name]
-        value, names = getattr(module, name), watcher.guards.names
         if not trust.is_pure(module):
-            return watcher.part(module, names.name(module), name)
+            return watcher.part(module, watcher.guards.names.name(module), name)
+        value = getattr(module, name)
         if type(value) is float:
             watcher.trace.literals.add(value)
         if name in trust.IMPURE_NAMES:
@@ -114,4 +156,8 @@ class ModuleView:
 
     def __setattr__(self, name: str, value: Any) -> None:
         watcher, module = object.__getattribute__(self, "_tf_parts")
-        watcher.globals_view(vars(module))[name] = value
+        if not trust.is_users(module):  # its own code reads the real thing
+            watcher.trace.cannot_cache(f"assigns {module.__name__}.{name}")
+            setattr(module, name, value)
+        else:
+            watcher.globals_view(vars(module))[name] = value

@@ -14,6 +14,7 @@ import numpy as np
 from tilefoundry._jit import dtypes
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.tracing.guards import Guards
+from tilefoundry.tracing.trace import active_trace
 
 
 def is_number(value: Any) -> bool:
@@ -24,19 +25,28 @@ def is_number(value: Any) -> bool:
 
 
 class Scalar:
-    __slots__ = ("_guards", "_source", "_value")
+    """One that outlives its trace, in a container that is not traced, is just its value."""
+
+    __slots__ = ("_guards", "_own_source", "_value")
     __array_priority__ = 100
 
     def __init__(self, guards: Guards, source: str, value: Any) -> None:
-        self._guards, self._source, self._value = guards, source, value
+        self._guards, self._own_source, self._value = guards, source, value
         guards.require_type(source, value)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self._value)
 
+    @property
+    def _source(self) -> str:
+        trace = active_trace()
+        if trace is None or trace.guards is self._guards:
+            return self._own_source
+        return trace.guards.names.name(self._value)
+
     def _pinned(self) -> Any:
-        self._guards.require_equal(self._source, self._value)
+        self._guards.require_equal(self._own_source, self._value)
         return self._value
 
     def __getattr__(self, name: str) -> Any:
@@ -62,6 +72,12 @@ class Scalar:
     def __reduce_ex__(self, protocol: Any) -> Any:
         return operator.getitem, ([self._pinned()], 0)
 
+    def __copy__(self) -> "Scalar":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "Scalar":
+        return self
+
 
 def _is_scalar(value: Any) -> bool:
     return type(value) in (Scalar, bool) or is_number(value)
@@ -86,10 +102,15 @@ def pinned(value: Any) -> Any:
 
 def on_host(function: Callable[..., Any], *operands: Any) -> Any:
     """A pure function of numbers, which the launcher evaluates again on each call."""
-    guards = next((x._guards for x in operands if type(x) is Scalar), None)
-    if guards is None or not all(map(_is_scalar, operands)):
+    trace = active_trace()
+    if trace is None or Scalar not in map(type, operands) or not all(map(_is_scalar, operands)):
         return function(*pinned(operands))
-    value = function(*map(concrete, operands))
+    guards = trace.guards
+    try:
+        value = function(*map(concrete, operands))
+    except Exception:
+        pinned(operands)  # the function may catch the error, and other values would not raise it
+        raise
     sources = [x._source if type(x) is Scalar else guards.names.name(x) for x in operands]
     source = guards.bind(guards.call(function, *sources), value)
     if type(value) is tuple:
@@ -115,6 +136,7 @@ def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *others: function(self._pinned(), *others)
 
 
+_function: Any
 for _name in [
     "add",
     "sub",

@@ -2,7 +2,8 @@
 
 import enum
 import sys
-from types import ModuleType
+from inspect import isroutine
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _PURE_PACKAGES = frozenset(
         "cmath",
         "collections",
         "contextlib",
+        "copy",
         "dataclasses",
         "enum",
         "functools",
@@ -61,29 +63,53 @@ IMPURE_NAMES = frozenset(
 
 def package_of(thing: Any) -> str:
     module = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
-    return str(module).partition(".")[0].lstrip("_") if module != "__main__" else "__main__"
+    package = str(module).partition(".")[0]
+    return package.removeprefix("_") if package in sys.stdlib_module_names else package
+
+
+def is_library(module: Any) -> bool:
+    """For the name of a module."""
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 def is_users(thing: Any) -> bool:
     """For a module, a class or a function. A function is judged by the globals that it runs in."""
-    name = thing.__globals__.get("__name__") if hasattr(thing, "__globals__") else None
-    package = package_of(thing) if name is None else name.partition(".")[0]
+    name = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else None
+    if name == "contextlib" and hasattr(thing, "__wrapped__"):
+        return is_users(thing.__wrapped__)
+    module = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
+    package = str(name or module).partition(".")[0]
     return package not in _LIBRARIES and package not in sys.stdlib_module_names
+
+
+def is_jitted(value: Any) -> bool:
+    return package_of(type(value)) == "tilefoundry" and hasattr(type(value), "inlined")
+
+
+def is_jitted_method(value: Any) -> bool:
+    return package_of(type(value)) == "tilefoundry" and hasattr(type(value), "__func__")
 
 
 def is_pure(thing: Any) -> bool:
     """For a library's module, class or function."""
-    if isinstance(thing, np.ufunc):
-        return True
-    owner = getattr(thing, "__self__", None)
-    if not isinstance(thing, type) and not (
-        owner is None or isinstance(owner, ModuleType | np.ufunc)
-    ):
-        return False
+    if isinstance(thing, np.ufunc):  # `np.frompyfunc` hides Python code in one, over objects only
+        return not thing.types or any(set(loop) != set("O->") for loop in thing.types)
+    if not isinstance(thing, type | ModuleType):
+        if getattr(thing, "__self__", None) is not None:
+            if isinstance(thing.__self__, np.ufunc):
+                return is_pure(thing.__self__)
+            if isinstance(thing.__self__, type):  # such as `dict.fromkeys`
+                return package_of(thing.__self__) == "builtins"
+            if not isinstance(thing.__self__, ModuleType):
+                return False
+        # A callable object, such as a partial or a polynomial, has state of its own.
+        if not isroutine(thing) and package_of(type(thing)) not in ("operator", "typing"):
+            return False
     path = f"{getattr(thing, '__module__', '')}.{getattr(thing, '__name__', '')}"
-    is_module = isinstance(thing, ModuleType)
-    return package_of(thing) in _PURE_PACKAGES and (
-        is_module or IMPURE_NAMES.isdisjoint(path.split("."))
+    package = package_of(thing)
+    return package in _PURE_PACKAGES and (
+        IMPURE_NAMES.isdisjoint(path.split("."))
+        or (package == "tilefoundry" and isinstance(thing, ModuleType))
     )
 
 
@@ -105,5 +131,7 @@ def is_immutable(value: Any) -> bool:
     """Objects that mean the same for as long as they are equal."""
     if isinstance(value, enum.Enum | np.dtype) or type(value) is object:
         return True
+    if is_jitted(value) or is_jitted_method(value):
+        return False
     ours = package_of(type(value)) in ("tilefoundry", "typing") and type(value).__hash__ is not None
     return ours or type(value).__module__.startswith("numpy.lib._index_tricks")

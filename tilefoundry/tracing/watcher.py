@@ -5,10 +5,11 @@ stand-ins inside. Objects and modules are wrapped, so that only what is read is 
 in the stand-ins, and the launcher replays them.
 """
 
-from collections import OrderedDict
+import enum
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
-from functools import partial
-from inspect import CO_OPTIMIZED
+from functools import partial, update_wrapper
+from inspect import CO_OPTIMIZED, isroutine
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,9 +21,10 @@ from tilefoundry.interop.library import Library
 from tilefoundry.interop.of_numpy import NUMPY, is_addressable, refuse_special
 from tilefoundry.tracing import trust
 from tilefoundry.tracing.effects import Effects
+from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.namespaces import GlobalsView, ModuleView
-from tilefoundry.tracing.objects import is_viewable, view_object
-from tilefoundry.tracing.scalars import Scalar, is_number, on_host
+from tilefoundry.tracing.objects import JittedView, is_viewable, view_object
+from tilefoundry.tracing.scalars import Scalar, concrete, is_number, on_host
 from tilefoundry.tracing.trace import Trace
 from tilefoundry.tracing.untraced import UntracedCode, nested_code
 
@@ -37,22 +39,25 @@ class Watcher:
         self.effects = Effects(trace)
         self.untraced = UntracedCode(trace)
         self.has_scalars = False
-        trace.view = lambda value: self.view(value, self.guards.names.name(value))
+        trace.view = self.inner
+        self.held_by_views: list[dict[str, Any]] = []
         self._seen: dict[int, tuple[str, Any, Any]] = {}
-        trace.held += self._seen, self.effects.originals
+        trace.held += self._seen, self.guards.names
         self._globals: dict[int, GlobalsView] = {}
         self._cells: dict[int, tuple[str, CellType]] = {}
 
     def view(self, value: Any, expression: str) -> Any:
         """The stand-in for `value`, which the launcher gets by evaluating `expression`."""
+        if type(value) is Scalar:  # left over from an earlier trace
+            value, expression = concrete(value), self.guards.call(concrete, expression)
         source = self.guards.bind(expression, value)
         if self.symbolic and is_number(value) and type(value) is not np.bool_:
             self.has_scalars = True
             return Scalar(self.guards, source, value)
-        if trust.is_plain(value) or (
-            trust.is_immutable(value) and not hasattr(type(value), "inlined")
-        ):
+        if trust.is_plain(value) or trust.is_immutable(value):
             self.guards.require_equal(source, value)
+            if isinstance(value, enum.Enum):
+                self.untraced.guard_class(type(value))
             return value
         if type(value) is tuple:
             return self._sequence(value, source)
@@ -60,6 +65,33 @@ class Watcher:
             self.guards.require(f"{source} is {self._seen[id(value)][0]}")
             return self._seen[id(value)][2]
         return self.remember(value, source, self._stand_in(value, source))
+
+    def inner(self, function: Any) -> Any:
+        """The stand-in of what a decorator wraps, which traced code may itself have made."""
+        made = function
+        while type(made) in (partial, MethodType) or trust.is_jitted_method(made):
+            made = made.func if type(made) is partial else made.__func__
+        on_views = type(made) is FunctionType and type(made.__globals__) is GlobalsView
+        if on_views or id(made) in self.effects.originals:
+            return function
+        return self.view(function, self.guards.names.name(function))
+
+    def finish(self, result: Any) -> tuple[Launcher, list[str]]:
+        """The launcher, and the lines that follow its run."""
+        self.untraced.notice_changes()
+        # Each got a stand-in of its own, which `is` can tell, and so can a write.
+        alike = defaultdict(list)
+        for source, value, stand_in in self._seen.values():
+            if stand_in is not value and source in self.guards.values:
+                code = value.__code__ if type(value) is FunctionType else None
+                shape = stand_in.shape if type(stand_in) is Array else None
+                alike[type(value), id(code), shape].append(source)
+        for sources in alike.values():
+            self.guards.require_distinct(sources)
+        ending = self.effects.finish(result, self.untraced)
+        if not self.trace.uncached_because:  # then no view has got out
+            self.trace.held += self.held_by_views
+        return ending
 
     def remember(self, value: Any, source: str, stand_in: Any) -> Any:
         self._seen[id(value)] = source, value, stand_in
@@ -70,17 +102,23 @@ class Watcher:
         kind, guards = type(value), self.guards
         if library := library_of(value):
             return self._array(value, source, library)
-        if kind is list or (isinstance(value, tuple) and hasattr(kind, "_make")):
+        if kind in (list, deque) or (isinstance(value, tuple) and hasattr(kind, "_make")):
             return self._sequence(value, source)
-        if kind in (dict, OrderedDict) and trust.is_plain(tuple(value), (tuple,)):
+        if kind in (dict, OrderedDict, defaultdict):
             return self._mapping(value, source)
-        if kind is frozenset and trust.is_plain(value, (frozenset, tuple)):
-            guards.require_same(source, value)
-            return value
+        if kind in (set, frozenset) and all(map(_is_key, value)):
+            guards.require_equal(source, value)
+            if kind is frozenset:
+                return value
+            shadow = value.copy()
+            self.effects.watch_set(source, shadow)
+            return shadow
         if kind is FunctionType and trust.is_users(value):
             return self._function(value, source)
         guards.require_type(source, value)
-        if kind is MethodType and trust.is_users(type(value.__self__)):
+        if trust.is_jitted_method(value) or (
+            kind is MethodType and (trust.is_users(value.__func__) or _has_users_owner(value))
+        ):
             return MethodType(
                 *(self.part(value, source, name) for name in ("__func__", "__self__"))
             )
@@ -89,9 +127,9 @@ class Watcher:
                 self.part(value, source, n) for n in ("func", "args", "keywords")
             )
             return partial(function, *args, **keywords)
-        if hasattr(kind, "inlined"):
+        if trust.is_jitted(value):
             guards.require_same(source, value)
-            return partial(value.inlined, self.part(value, source, "__wrapped__"))
+            return JittedView(self, value, source)
         if is_viewable(value):
             return view_object(self, value, source)
         if isinstance(value, ModuleType | type) or callable(value):
@@ -99,9 +137,13 @@ class Watcher:
         return self.foreign(value)
 
     def part(self, value: Any, source: str, name: str) -> Any:
-        return self.view(
-            getattr(value, name), self.guards.call(getattr, source, self.guards.names.name(name))
-        )
+        guards, text = self.guards, self.guards.names.name(name)
+        try:
+            found = getattr(value, name)
+        except AttributeError:
+            guards.require(f"not hasattr({source}, {text})")
+            raise
+        return self.view(found, guards.call(getattr, source, text))
 
     def library_member(self, value: Any) -> Any:
         """The stand-in for something in a library that is taken never to change."""
@@ -122,9 +164,9 @@ class Watcher:
             return value
         pure = callable(value) and trust.is_pure(value)
         if not pure:
-            self.trace.cannot_cache(
-                f"uses {getattr(value, '__name__', type(value).__name__)}, whose state cannot be guarded"
-            )
+            name = getattr(value, "__name__", type(value).__name__)
+            self.trace.cannot_cache(f"uses {name}, whose state cannot be guarded")
+            self.untraced.note_foreign(value)
         if isinstance(value, type | np.ufunc) or not callable(value):
             return value
         package = trust.package_of(value if pure else getattr(value, "__self__", None) or value)
@@ -132,7 +174,9 @@ class Watcher:
             return lambda *args, **kwargs: on_host(
                 partial(value, **kwargs) if kwargs else value, *args
             )
-        return partial(DISPATCH["function"], value) if package == "numpy" else value
+        if package != "numpy" or not isroutine(value):
+            return value
+        return update_wrapper(partial(DISPATCH["function"], value), value, updated=())
 
     def _array(self, value: Any, source: str, library: Library) -> Array:
         guards, original = self.guards, None
@@ -147,41 +191,48 @@ class Watcher:
         self.untraced.note_input(value)
         return Array._traced(self.trace, memory, geometry, library.describe(value).writeable)
 
-    def _items(self, container: Any, source: str, keys: Any) -> list[Any]:
-        if (
-            len(container) > _MOST_NUMBERS
-            and trust.is_plain(container, _CONTAINERS)
-            and _is_flat(container)
-        ):
-            self.guards.require_equal(source, container)
+    def _items(self, container: Any, source: str) -> list[Any]:
+        """Stand-ins for the items of a list or a tuple."""
+        if len(container) > _MOST_NUMBERS and all(trust.is_plain(x, (tuple,)) for x in container):
+            self.guards.require_equal(f"tuple({source})", tuple(container))
         elif len(container) > _MOST_ITEMS:
             self.trace.cannot_cache(f"reads a container of more than {_MOST_ITEMS} items")
+            self.untraced.note_foreign(container)
         else:
-            return [
-                self.view(container[key], f"{source}[{self.guards.names.name(key)}]")
-                for key in keys
-            ]
-        return [container[key] for key in keys]
+            return [self.view(item, f"{source}[{i}]") for i, item in enumerate(container)]
+        return list(container)
 
     def _sequence(self, value: Any, source: str) -> Any:
         kind = type(value)
         self.guards.require(
             f"type({source}) is {self.guards.names.name(kind)} and len({source}) == {len(value)}"
         )
-        if kind is not list:
-            if kind is not tuple:
-                self.untraced.guard_class(kind)
-            return tuple.__new__(kind, self._items(value, source, range(len(value))))
-        shadow: list[Any] = self.remember(value, source, [])
-        shadow += self._items(value, source, range(len(value)))
-        self.effects.watch_list(source, shadow)
+        if isinstance(value, tuple):
+            if kind is tuple:
+                return tuple(self._items(value, source))
+            self.untraced.guard_class(kind)
+            return tuple.__new__(kind, self._items(value, source))
+        if kind is deque:
+            self.guards.require(f"{source}.maxlen == {value.maxlen}")
+        shadow = self.remember(value, source, [] if kind is list else deque(maxlen=value.maxlen))
+        shadow += self._items(value, source)
+        self.effects.watch_sequence(source, shadow)
         return shadow
 
     def _mapping(self, value: Any, source: str) -> Any:
-        self.guards.require_type(source, value)
-        self.guards.require_equal(f"tuple({source})", tuple(value))
+        guards, keys, values = self.guards, tuple(value), tuple(value.values())
+        guards.require_type(source, value)
         shadow = self.remember(value, source, type(value)())
-        shadow.update(zip(value, self._items(value, source, list(value)), strict=True))
+        if type(value) is defaultdict:
+            shadow.default_factory = self.part(value, source, "default_factory")
+        if all(map(_is_key, keys)):
+            guards.require_equal(f"tuple({source})", keys)
+            for kind in {type(key) for key in keys if isinstance(key, enum.Enum)}:
+                self.untraced.guard_class(kind)
+        else:
+            keys = self.view(keys, f"tuple({source})")
+        items = self._items(values, guards.bind(f"tuple({source}.values())", values))
+        shadow.update(zip(keys, items, strict=True))
         self.effects.watch_dict(source, shadow)
         return shadow
 
@@ -214,8 +265,10 @@ class Watcher:
             if getattr(function, name):
                 setattr(shadow, name, self.part(function, source, name))
         if not function.__dict__:
+            guards.require(f"not {source}.__dict__")
             self.effects.watch_dict(f"{source}.__dict__", shadow.__dict__)
-        shadow.__annotations__ = function.__annotations__
+        for name in ("__annotations__", "__qualname__", "__module__", "__doc__"):
+            setattr(shadow, name, getattr(function, name))
         return shadow
 
     def _fill_cell(self, cell: CellType, name: str) -> None:
@@ -236,9 +289,15 @@ class Watcher:
                     namespace.get(name)
 
 
-def _is_flat(container: Any) -> bool:
-    items = container.values() if isinstance(container, dict) else container
-    return all(trust.is_plain(item, (tuple,)) for item in items)
+def _is_key(value: Any) -> bool:
+    """Whether it is its own stand-in."""
+    if type(value) is tuple:
+        return all(map(_is_key, value))
+    return trust.is_plain(value) or (trust.is_immutable(value) and type(value) is not Scalar)
+
+
+def _has_users_owner(method: MethodType) -> bool:
+    return trust.is_users(type(method.__self__))
 
 
 def _addressable(array: Any) -> Any:

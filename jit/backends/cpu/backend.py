@@ -25,6 +25,7 @@ from tilefoundry._jit.target import target_named
 
 # Vector instructions that take about as long as waking a thread does.
 _WORK_FOR_A_THREAD = 150_000
+_EMITTER_HELPERS = ("dtypes.py", "kernel/ir.py", "layouts/index.py")
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 
 _engines: dict[bytes, tuple[Any, Any]] = {}
@@ -33,14 +34,16 @@ _compiling = threading.RLock()
 os.register_at_fork(
     before=_compiling.acquire,
     after_in_parent=_compiling.release,
-    after_in_child=_compiling._at_fork_reinit,
-)  # type: ignore[attr-defined]
+    after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+)
 
 
 @memoised
 def _toolchain() -> tuple[str, ...]:
     """All that the machine code depends on, besides the kernel."""
-    emitter = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    here = Path(__file__).parent
+    files = [*sorted(here.glob("*.py")), *(here.parents[1] / name for name in _EMITTER_HELPERS)]
+    emitter = b"".join(path.read_bytes() for path in files)
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
     return (
         hashlib.sha256(emitter).hexdigest(),
