@@ -25,38 +25,37 @@ _ALIASES = {
     "mul": "multiply",
     "div": "divide",
     "neg": "negative",
-    "abs": "absolute",
-    "pow": "power",
-    "concat": "concatenate",
-    "permute_dims": "transpose",
 }
 
 
 def _with_short_dtypes(function: Callable[..., Any]) -> Callable[..., Any]:
     """Lets `dtype` be a name such as "f32", which NumPy lacks or reads otherwise."""
 
-    @wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        given = inspect.signature(function).bind(*args, **kwargs)
-        if isinstance(given.arguments.get("dtype"), str):
-            given.arguments["dtype"] = dtypes.parse(given.arguments["dtype"])
-        return function(*given.args, **given.kwargs)
+    def parsed(value: Any) -> Any:
+        return dtypes.parse(value) if isinstance(value, str) else value
 
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return wrapper if code and "dtype" in code.co_varnames else function
+    positional = code.co_varnames[: code.co_argcount] if code else ()
+    position = positional.index("dtype") if "dtype" in positional else None
+
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if "dtype" in kwargs:
+            kwargs["dtype"] = parsed(kwargs["dtype"])
+        return function(*(parsed(x) if i == position else x for i, x in enumerate(args)), **kwargs)
+
+    return wrapper
 
 
 def functions() -> dict[str, Callable[..., Any]]:
-    table = {
-        name: ufunc_function(op.numpy)
+    """Under each name that NumPy has for them, which includes those of the Array API."""
+    ours = {
+        op.numpy: ufunc_function(op.numpy)
         for name, op in OPS.items()
         if isinstance(op.numpy, np.ufunc) and op.numpy.__name__ == name
     }
-    table |= {
-        name: _with_short_dtypes(DISPATCH[theirs])
-        for theirs in DISPATCH
-        if getattr(np, name := getattr(theirs, "__name__", ""), None) is theirs
-    }
+    ours = {theirs: _with_short_dtypes(function) for theirs, function in (ours | DISPATCH).items()}
+    table = {name: ours[x] for name, x in vars(np).items() if callable(x) and x in ours}
     return table | {alias: table[name] for alias, name in _ALIASES.items()}
 
 
@@ -86,15 +85,15 @@ def asarray(
     assert library is not None
     layout = library.describe(values)
     owned, gpu = Owned(layout, values), layout.gpu if device is None else _gpu_named(device)
-    converts = dtype not in (None, layout.dtype)
+    converts = dtype is not None and dtype != layout.dtype
     if copy is False and (copied or converts or gpu != layout.gpu):
         raise BadValueError("the values cannot be used without a copy")
     if layout.gpu is not None:
-        from tilefoundry._jit.backends.cuda.backend import device as gpu_device
+        from tilefoundry._cuda_runtime.device import device as gpu_device
 
         gpu_device(layout.gpu).order(library.current_stream(layout.gpu), 0)
     array = Array._over(owned if gpu == layout.gpu else Owned.copy_of(owned.on_host(), gpu))
-    return array.astype(dtype or layout.dtype) if converts or copy else array  # type: ignore[no-any-return]
+    return array.astype(dtype if converts else layout.dtype) if converts or copy else array
 
 
 def _gpu_named(device: str) -> int | None:

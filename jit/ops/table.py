@@ -166,9 +166,9 @@ _math(np.arctanh, "atanh")
 _math(_erf, "erf", name="erf")
 _row(np.logaddexp, cost=35, f=composite.logaddexp)
 _row(np.logaddexp2, cost=35, f=composite.logaddexp2)
-_row(np.deg2rad, f=lambda x: x * (math.pi / 180))
+_row(np.deg2rad, f=lambda x: x * (x.like(math.pi) / 180))
 _row(np.radians, f=lambda x: x.apply("deg2rad"))
-_row(np.rad2deg, f=lambda x: x * (180 / math.pi))
+_row(np.rad2deg, f=lambda x: x * (180 / x.like(math.pi)))
 _row(np.degrees, f=lambda x: x.apply("rad2deg"))
 
 # Steps of the ops above and of reductions. Traced programs do not hold these.

@@ -50,8 +50,9 @@ def _on_gpu(canonical: Canonical, target: Target) -> Placed:
         loads, reused = set(), set()
         threads = min(threads, MAX_THREADS // 2)
         steps = ceil_div(vectors, threads)
-    together = max(1, tiling.THREADS // 2 // threads)
-    repeats = max(1, wanted // steps)
+    # A lone row is row 0 to every thread, so no thread may stand for a masked second one.
+    together = min(max(1, tiling.THREADS // 2 // threads), tiling.power_of_two_above(rows))
+    repeats = min(max(1, wanted // steps), rows)
     mesh = Mesh.of((ceil_div(rows, together * repeats),), (together, threads))
     block, row, thread = mesh.axes
     down = (across(block), Factor(repeats), across(row))

@@ -22,7 +22,7 @@ from tilefoundry.tracing.scalars import concrete, pinned
 
 def shape_of(spelling: Any) -> Shape:
     spelling = pinned(spelling)
-    sized = isinstance(spelling, tuple | list) or getattr(spelling, "ndim", 0)
+    sized = isinstance(spelling, tuple | list) or getattr(spelling, "ndim", 0) > 0
     shape = tuple(map(operator.index, spelling if sized else [spelling]))
     if any(extent < 0 for extent in shape):
         raise BadValueError("negative dimensions are not allowed")
@@ -106,11 +106,8 @@ def counting(length: int) -> Array:
 @implements(np.arange)
 def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     bounds = (0, start, step) if stop is None else (start, stop, step)
-    if not all(type(concrete(bound)) is int for bound in bounds) or _dtype(dtype, I64) not in (
-        I64,
-        dtypes.I32,
-        F64,
-    ):
+    whole = all(type(concrete(bound)) is int for bound in bounds)
+    if not whole or _dtype(dtype, I64) not in (I64, dtypes.I32, F64):
         return outside(np.arange, bounds, {"dtype": dtype}, "np.arange with traced bounds")
     first, _, step = bounds
     length = len(range(0, pinned(bounds[1] - first), pinned(step)))
@@ -158,13 +155,13 @@ def array(
     dtype: Any = None,
     *,
     copy: bool | None = True,
-    order: str | None = "K",
+    order: Any = "K",
     subok: bool = False,
     ndmin: int = 0,
 ) -> Any:
     is_traced = type(object) is Array and object._trace is not None
     if not is_traced and not copy and library_of(object):
-        return np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)  # type: ignore[call-overload]
+        return np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
     if not is_traced and not p.is_host_scalar(object) and not p.holds_traced(object):
         return outside(np.array, (object, dtype), {"order": order, "ndmin": ndmin}, "np.array")
     source = p.as_array(object, None if dtype is None else _dtype(dtype, F64))

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from tilefoundry._jit import dtypes
-from tilefoundry._jit.dtypes import BOOL, I64, U64, DType
+from tilefoundry._jit.dtypes import BOOL, I64, U64, DType, Shape
 from tilefoundry._jit.errors import BadTypeError, BadValueError
 from tilefoundry._jit.ops.table import OPS
 from tilefoundry.array import DISPATCH, Array
+from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.registry import implements, operation, outside, unsupported
 from tilefoundry.tracing.scalars import concrete, pinned
@@ -42,15 +43,44 @@ def delivered(result: Array, out: Any, casting: Any = "same_kind", where: Any = 
         (out,) = out
     if out is None:
         return result
-    destination = p.as_array(out)
+    destination = as_destination(out)
+    if where is not True:
+        where = as_mask(where, destination.shape)
     check_cast(result.dtype, destination.dtype, casting)
     if np.broadcast_shapes(result.shape, destination.shape) != destination.shape:
         raise BadValueError(
-            f"output operand with shape {destination.shape} doesn't match the result's shape {result.shape}"
+            f"output operand with shape {destination.shape} "
+            f"doesn't match the result's shape {result.shape}"
         )
     result = p.converted(result, destination.dtype)
     p.write(out, result if where is True else select(where, result, destination))
     return out
+
+
+def delivered_whole(result: Array, out: Any, casting: Any = "same_kind") -> Any:
+    """As `delivered`, for the functions that do not broadcast into `out`."""
+    if out is not None and (shape := as_destination(out).shape) != result.shape:
+        raise BadValueError(f"the output has shape {shape}, but the result has {result.shape}")
+    return delivered(result, out, casting)
+
+
+def as_destination(out: Any) -> Array:
+    (out,) = out if type(out) is tuple else (out,)
+    if not library_of(out) or (type(out) is Array and out._is_scalar):
+        raise BadTypeError("the output must be an array")
+    return p.as_array(out)
+
+
+def as_mask(where: Any, shape: Shape) -> Any:
+    mask = p.as_array(where, BOOL)
+    check_cast(mask.dtype, BOOL, "safe")
+    return np.broadcast_to(mask, shape)
+
+
+def computed(result: Array) -> Array:
+    """Marks a new array as NumPy gives it after arithmetic: as a scalar, if it has no axes."""
+    result._is_scalar = not result.shape
+    return result
 
 
 def check_cast(source: DType, dtype: DType, casting: Any) -> None:
@@ -126,18 +156,21 @@ def _compare_integers(ufunc: np.ufunc, a: Any, b: Any) -> Array:
     return select(signed < 0, bool(ufunc(*(-1, 0)[::order])), unsigned)[()]  # type: ignore[no-any-return]
 
 
+def _has_negatives(values: Any) -> bool:
+    if p.is_host_scalar(values):
+        return bool(values < 0)
+    values = p.as_array(values)
+    return values.dtype.kind == "i" and bool((values < 0).any())
+
+
 def _power(base: Array, exponent: Any) -> Array:
     dtype = base.dtype
-    if dtype.kind in "iu":
-        negative = exponent < 0 if p.is_host_scalar(exponent) else (p.as_array(exponent) < 0).any()
-        if negative and base.size:
-            raise BadValueError("Integers to negative integer powers are not allowed.")
+    if dtype.kind in "iu" and base.size and _has_negatives(exponent):
+        raise BadValueError("Integers to negative integer powers are not allowed.")
     if p.is_host_scalar(exponent):
         for special, function in _POWERS.items():
             if exponent == special:
-                result = p.cast(function(p.converted(base, dtypes.widened(dtype))), dtype)
-                result._is_scalar = not result.shape
-                return result
+                return computed(p.cast(function(p.converted(base, dtypes.widened(dtype))), dtype))
     return p.apply("power", base, p.converted(exponent, dtype))
 
 
@@ -212,25 +245,26 @@ def clip(
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     a, decimals = p.as_array(a), operator.index(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
-        return delivered(p.cast(a, a.dtype), out)
+        return delivered(computed(p.cast(a, a.dtype)), out)
     if decimals == 0:
         return delivered(np.rint(a), out)
     scale = 10.0 ** abs(decimals)
     result = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
-    return delivered(p.converted(result, a.dtype), out)
+    order = range(a.ndim)[:: -1 if a._geometry.ghost().flags.fnc else 1]
+    return delivered(p.cast(result, a.dtype, order), out)
 
 
 @implements(np.nan_to_num)
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = p.as_array(x)
     if dtypes.kind(x.dtype) != "f":
-        return p.cast(x, x.dtype)
+        return computed(p.cast(x, x.dtype))
     most = float(dtypes.finfo(x.dtype).max)
     fills = (nan, most if posinf is None else posinf, -most if neginf is None else neginf)
     result = x
     for wrong, fill in zip((np.isnan(x), x == np.inf, x == -np.inf), fills, strict=True):
         result = select(wrong, p.converted(fill, x.dtype), result)
-    return result[()] if not x.shape else result
+    return computed(result)
 
 
 @implements(np.isclose)
@@ -253,7 +287,9 @@ def real(val: Any) -> Array:
 
 @implements(np.imag)
 def imag(val: Any) -> Any:
-    return np.zeros_like(p.as_array(val))
+    val = p.as_array(val)
+    zeros: Any = np.zeros_like(val)
+    return computed(zeros) if val._is_scalar else zeros
 
 
 @operation

@@ -11,7 +11,7 @@ from tilefoundry._jit.errors import BadValueError
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import shape_of
-from tilefoundry.namespace.elementwise import check_cast, delivered
+from tilefoundry.namespace.elementwise import check_cast, delivered_whole
 from tilefoundry.namespace.registry import implements, outside
 from tilefoundry.tracing.geometry import memory_order
 from tilefoundry.tracing.scalars import pinned
@@ -48,7 +48,7 @@ def concatenate(
         check_cast(piece.dtype, dtype, "same_kind")
         result[_along(axis, start, start + piece.shape[axis])] = piece
         start += piece.shape[axis]
-    return delivered(result, out)
+    return delivered_whole(result, out)
 
 
 @implements(np.stack)
@@ -107,7 +107,8 @@ def tile(A: Any, reps: Any) -> Any:
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     if not p.is_host_scalar(repeats):
         return outside(np.repeat, (a, repeats, axis), {}, "np.repeat with a count for each element")
-    a = p.as_array(a).ravel() if axis is None else p.as_array(a)
+    a = p.as_array(a)
+    a = a.ravel() if axis is None or not a.ndim else a
     axis, (times,) = normalize_axis_index(operator.index(axis or 0), a.ndim), shape_of(repeats)
     before, after = a.shape[:axis], a.shape[axis + 1 :]
     spread = np.broadcast_to(np.expand_dims(a, axis + 1), (*before, a.shape[axis], times, *after))

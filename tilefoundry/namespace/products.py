@@ -6,9 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tilefoundry._jit import dtypes
 from tilefoundry._jit.errors import BadValueError
 from tilefoundry.namespace import primitives as p
-from tilefoundry.namespace.elementwise import delivered, loop_types
+from tilefoundry.namespace.elementwise import (
+    as_destination,
+    computed,
+    delivered,
+    delivered_whole,
+    loop_types,
+)
 from tilefoundry.namespace.registry import implements
 from tilefoundry.tracing.scalars import pinned
 
@@ -23,9 +30,10 @@ def matmul(
     common = loop_types(np.matmul, [a, b], dtype, casting)[0]
     left, right = p.converted(a, common), p.converted(b, common)
     result = p.product(left if a.ndim > 1 else left[None], right if b.ndim > 1 else right[:, None])
+    if result.size and a.shape[-1] == 1 and dtypes.kind(common) == "f":
+        result = result + 0  # NumPy's sum starts from 0, which turns -0.0 into 0.0
     result = result.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
-    result._is_scalar = not result.shape
-    return delivered(result, out, casting)
+    return delivered(computed(result), out, casting)
 
 
 @implements(np.tensordot)
@@ -57,7 +65,10 @@ def _contraction(a: Any, b: Any, axis_of_b: int) -> Any:
 
 @implements(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    return delivered(_contraction(a, b, -2), out, "no")
+    result = _contraction(a, b, -2)
+    if out is not None and (dtype := as_destination(out).dtype) != result.dtype:
+        raise BadValueError(f"the output has dtype {dtype}, but the result has {result.dtype}")
+    return delivered_whole(result, out)
 
 
 @implements(np.inner)

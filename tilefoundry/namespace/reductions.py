@@ -11,11 +11,17 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import BOOL, DType
-from tilefoundry._jit.errors import BadValueError
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
-from tilefoundry.namespace.elementwise import delivered, select
+from tilefoundry.namespace.elementwise import (
+    as_destination,
+    as_mask,
+    check_cast,
+    computed,
+    delivered_whole,
+    select,
+)
 from tilefoundry.namespace.registry import implements, operation, unsupported
 from tilefoundry.tracing.scalars import pinned
 
@@ -29,7 +35,8 @@ def _ask(
     def ask(types: list[Any]) -> Any:
         tiny = np.zeros([min(n, 1) for n in a.shape], types[0])
         with warnings.catch_warnings(action="ignore"):
-            return [function(tiny, axis, **options, **{"dtype": t for t in types[1:]}).dtype]
+            wanted = {} if dtype is None else {"dtype": types[1]}
+            return [function(tiny, axis, **options, **wanted).dtype]
 
     (result,) = p.like_float16([a.dtype, *([] if dtype is None else [np.dtype(dtype)])], ask)
     return (
@@ -41,10 +48,7 @@ def _finished(kept: Array, axes: tuple[int, ...], dtype: DType, keepdims: bool, 
     result = p.converted(kept, dtype)
     if not keepdims:
         result = p.view(result, lambda ghost: ghost.squeeze(axes))
-    result._is_scalar = not result.shape
-    if out is not None and (shape := p.as_array(out).shape) != result.shape:
-        raise BadValueError(f"the output has shape {shape}, but the reduction gives {result.shape}")
-    return delivered(result, out, "unsafe")
+    return delivered_whole(computed(result), out, "unsafe")
 
 
 def _combined(
@@ -62,7 +66,7 @@ def _combined(
     values = p.converted(p.converted(a, dtype), wide)
     if where is not True:
         values = select(
-            np.broadcast_to(p.as_array(where), a.shape),
+            as_mask(where, a.shape),
             values,
             wide.type(REDUCERS[reducer].start(wide)),
         )
@@ -86,8 +90,7 @@ def _accumulating(function: Any, reducer: str) -> Callable[..., Any]:
     ) -> Any:
         a = p.as_array(a)
         if dtype is None and out is not None:
-            raise_to = p.result_type(a, p.as_array(out))
-            dtype = None if raise_to == a.dtype else raise_to
+            dtype = p.result_type(a, as_destination(out))
         axes, dtype = _ask(function, a, axis, dtype)
         return _finished(
             _combined(reducer, a, axes, dtype, initial, where), axes, dtype, keepdims, out
@@ -135,6 +138,8 @@ def _position(function: Any) -> Callable[..., Any]:
     def reduction(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
         a = p.as_array(a)
         axes, dtype = _ask(function, a, axis)
+        if out is not None:
+            check_cast(as_destination(out).dtype, dtype, "safe")
         found = p.reduced(function.__name__, p.converted(a, dtypes.widened(a.dtype)), axes)
         return _finished(p.cast(found, dtype, range(a.ndim)), axes, dtype, keepdims, out)
 
@@ -154,7 +159,7 @@ def _average(
     """The sum over the count less `lost`."""
     total = _combined("sum", values, axes, dtypes.widened(dtype), None, where)
     if where is not True:
-        count = np.broadcast_to(p.as_array(where), values.shape).sum(axes, keepdims=True)
+        count = as_mask(where, values.shape).sum(axes, keepdims=True)
         return p.converted(total / np.maximum(count - lost, 0), total.dtype)
     count = max(prod(values.shape[axis] for axis in axes) - pinned(lost), 0)
     p.current_trace().literals.add(count)

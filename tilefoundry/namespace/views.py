@@ -10,6 +10,7 @@ from tilefoundry._jit.dtypes import NDArray
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import axis_order
+from tilefoundry.namespace.elementwise import computed
 from tilefoundry.namespace.registry import implements
 from tilefoundry.tracing.scalars import concrete, pinned
 
@@ -17,21 +18,23 @@ from tilefoundry.tracing.scalars import concrete, pinned
 def _viewing(function: Any, writeable: bool = True) -> Callable[..., Any]:
     def viewed(a: Any, /, *args: Any, **kwargs: Any) -> Array:
         args, kwargs = pinned(args), pinned(kwargs)
-        return p.view(
-            a,
-            lambda ghost: (
-                function(ghost, *args, **kwargs)
-                if ghost.ndim
-                else function(np.zeros((), np.uint8), *args, **kwargs)
-            ),
-            writeable,
-        )
+        result = p.view(a, lambda ghost: function(ghost, *args, **kwargs), writeable)
+        if result.shape:
+            return result
+        # Some functions turn a scalar into an array, and some read an array into a scalar.
+        a = p.as_array(a)
+        tiny = np.zeros(a.shape)
+        if isinstance(function(tiny[()] if a._is_scalar else tiny, *args, **kwargs), np.generic):
+            return computed(p.cast(result, result.dtype))
+        result._is_scalar = False
+        return result
 
     viewed.__name__ = function.__name__
     viewed.__doc__ = f"`np.{function.__name__}`, for arrays of any library."
     return implements(function)(viewed)
 
 
+_function: Any
 for _function in (
     np.transpose,
     np.matrix_transpose,
@@ -75,7 +78,7 @@ for _function in (np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit):
 
 @implements(np.unstack)
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
-    return tuple(np.moveaxis(p.as_array(x), axis, 0))
+    return tuple(DISPATCH[np.moveaxis](x, axis, 0))
 
 
 @implements(np.broadcast_arrays)

@@ -79,6 +79,9 @@ class Geometry:
 
     def viewed(self, make_view: Callable[[NDArray], NDArray]) -> "Geometry":
         """`make_view` must not copy."""
+        if not self.shape:  # NumPy may read a lone element, so this one is real
+            shape = make_view(np.zeros((), np.uint8)).shape
+            return Geometry.of(shape, [0] * len(shape), self.offset)
         ghost = self.ghost()
         view = make_view(ghost).view(_Ghost)
         distance = address_of(view) - address_of(ghost) if view.size else 0
