@@ -156,7 +156,7 @@ class Array(NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         if self._trace:
-            return f"Array(traced, shape={self.shape}, dtype={self.dtype})"
+            return str(DISPATCH["repr"](self))
         values = np.array2string(self._values(), separator=", ", prefix="Array(")
         return f"Array({values}, dtype={self.dtype}, device={self.device!r})"
 

@@ -21,7 +21,7 @@ from tilefoundry.interop import library_of
 from tilefoundry.tracing.guards import MISS
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.trace import Options, Trace, active_trace
-from tilefoundry.tracing.watcher import Watcher
+from tilefoundry.tracing.watcher import NeedsPlainNumbers, Watcher
 
 _MOST_SHAPES = 1024
 _MOST_LAUNCHERS_FOR_SHAPES = 64
@@ -50,6 +50,7 @@ class Function:
         self.options = options
         self._annotations = annotated.Annotations(function)
         self._recent: Guarded = _never
+        self._was_kept = True  # the last trace, which foretells the next
         self._launchers: OrderedDict[Hashable, tuple[Guarded, ...]] = OrderedDict()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -117,6 +118,7 @@ class Function:
                 return result
         launcher, ending = self._trace(args, kwargs)
         lines = launcher.lines() + ending
+        self._was_kept = not launcher.trace.uncached_because
         if not launcher.trace.uncached_because:
             self._recent = launcher.guarded(lines)
             self._launchers[shapes] = (self._recent, *known[: _MOST_LAUNCHERS_FOR_SHAPES - 1])
@@ -132,17 +134,21 @@ class Function:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], may_run: bool = True
     ) -> tuple[Launcher, list[str]]:
         name = getattr(self, "__name__", type(self.__wrapped__).__name__)
-        watcher = Watcher(Trace(name, self.options, may_run), symbolic=True)
+        watcher = Watcher(Trace(name, self.options, may_run), symbolic=self._was_kept)
         try:
             return self._record(watcher, args, kwargs)
+        except NeedsPlainNumbers:
+            pass
         except TypeError as error:
             # Some C functions take only real numbers, not their stand-ins.
             if (
                 isinstance(error, TileFoundryError)
                 or not watcher.has_scalars
                 or watcher.trace.uncached_because
+                or watcher.untraced.has_changed()
             ):
                 raise
+        watcher.trace.release()
         return self._record(
             Watcher(Trace(name, self.options, may_run), symbolic=False), args, kwargs
         )

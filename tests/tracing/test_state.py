@@ -8,11 +8,12 @@ import copy
 import dataclasses
 import enum
 import functools
+import json
 import math
 import os
 import random
 import time
-from collections import OrderedDict, defaultdict, deque, namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -596,6 +597,79 @@ def test_random_generators_clocks_and_environment(jit):
     ):
         f = jit(function)
         yield f(X, 1.0), f(X, 1.0), f(X, 2.0)
+
+
+@uncached
+def test_generators_that_write_arrays(jit):
+    rng = np.random.default_rng(0)
+    np.random.seed(0)
+
+    @jit
+    def f(x):
+        y, local = x * 2, np.random.default_rng(rng)
+        local.shuffle(y)
+        np.random.shuffle(x)
+        noise = rng.normal(x)
+        noise += rng.permutation(y)
+        return noise, rng.random(out=y) is y, y, local is rng, isinstance(rng, np.random.Generator)
+
+    x = np.arange(12.0).reshape(6, 2)
+    yield f(x), f(x), x
+
+
+@uncached
+def test_code_that_is_not_traced_gets_plain_numbers(jit):
+    class Table(dict):
+        __getattr__ = dict.__getitem__
+
+    state = SimpleNamespace(calls=0, counts=Counter(), table=Table(w=np.ones(4)))
+
+    @jit
+    def f(x, k):
+        state.calls += 1
+        x += k
+        state.counts["k"] += k
+        return x * state.table.w, json.dumps(k), repr([x, x[0]])
+
+    x = X.copy()
+    for k in (1.5, 2.5, 3):
+        yield f(x, k), state.counts, state.calls
+
+
+@cached
+def test_what_is_defined_after_the_first_call(jit):
+    class Record(Pair):
+        pass
+
+    class A:
+        pass
+
+    @jit
+    def f(record, a):
+        try:
+            return X * getattr(record, "k", 1) * (2 if a else 3) + late
+        except NameError:
+            return X
+
+    record, a = Record(1, 2), A()
+    yield f(record, a)
+    late = 1
+    yield f(record, a)
+    record.k = 5
+    yield f(record, a)
+    A.__bool__ = lambda self: False
+    yield f(record, a)
+
+
+@cached
+def test_repeating_a_list_in_place(jit):
+    @jit
+    def f(items, n):
+        items *= n
+
+    for n in (2, 3):
+        items = [1]
+        yield f(items, n), items
 
 
 @uncached

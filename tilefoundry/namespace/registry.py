@@ -96,7 +96,7 @@ def outside(function: Any, args: Any, kwargs: Any, what: str) -> Any:
     with located():
         result = function(*args, **kwargs)
     return (
-        _traced(result, [a for a in args if isinstance(a, np.ndarray)])
+        _traced(result, [a for a in (*args, *kwargs.values()) if isinstance(a, np.ndarray)])
         if active_trace()
         else result
     )

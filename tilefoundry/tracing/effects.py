@@ -221,6 +221,8 @@ class Effects:
             emit(f"{variable} = {name(partial)}({function}, *{args}, **{keywords})")
         elif isinstance(value, tuple) and hasattr(kind, "_make"):
             emit(f"{variable} = tuple.__new__({name(kind)}, {text(tuple(value))})")
+            if hasattr(value, "__dict__"):
+                emit(f"{variable}.__dict__.update({text(tuple(vars(value).items()))})")
         elif is_viewable(value):
             new = object.__new__ if trust.is_users(kind) else kind.__new__
             emit(f"{variable} = {name(new)}({name(kind)})")

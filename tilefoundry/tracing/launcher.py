@@ -70,7 +70,9 @@ class Launcher:
     def _on_gpu(
         self, run: Callable[..., None], call: str, remote: list[bool], gpu: int
     ) -> list[str]:
-        from tilefoundry._jit.backends.cuda.backend import CudaError, device, translated
+        from tilefoundry._cuda_runtime.device import device
+        from tilefoundry._cuda_runtime.errors import CudaError
+        from tilefoundry._jit.backends.cuda.backend import translated
         from tilefoundry._jit.backends.transfers import with_transfers
 
         names = self.names

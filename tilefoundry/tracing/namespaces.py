@@ -42,7 +42,13 @@ def _class_of(array: Array) -> type:
     return Array if trust.is_library(asker) else _apparent_type(array)
 
 
-DISPATCH["class"] = _class_of
+def _repr_of(array: Array) -> str:
+    if array._trace is not active_trace():
+        return f"Array(traced, shape={array.shape}, dtype={array.dtype})"
+    return repr(array._values()[()] if array._is_scalar else array._values())
+
+
+DISPATCH.update({"class": _class_of, "repr": _repr_of})
 
 
 class _TypeMeta(type):

@@ -7,7 +7,14 @@ import copyreg
 import sys
 from collections.abc import Callable
 from functools import cached_property, partial
-from types import FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
+from types import (
+    FunctionType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    MethodType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import TYPE_CHECKING, Any
 
 from tilefoundry._jit.errors import UnsupportedError
@@ -38,7 +45,8 @@ def is_viewable(value: Any) -> bool:
     if kind in (SimpleNamespace, argparse.Namespace):
         return True
     bases_are_plain = all(
-        trust.is_users(base) or base.__module__ in ("abc", "typing") for base in kind.__mro__[:-1]
+        (trust.is_users(base) and not _is_compiled(base)) or base.__module__ in ("abc", "typing")
+        for base in kind.__mro__[:-1]
     )
     in_python = kind.__new__ is object.__new__ or isinstance(kind.__new__, FunctionType)
     return (
@@ -46,6 +54,14 @@ def is_viewable(value: Any) -> bool:
         and in_python
         and kind.__getattribute__ is object.__getattribute__
         and not isinstance(value, type)
+    )
+
+
+def _is_compiled(kind: type) -> bool:
+    return any(
+        isinstance(member, MethodDescriptorType | WrapperDescriptorType)
+        and member.__objclass__ is kind
+        for member in vars(kind).values()
     )
 
 
@@ -210,6 +226,10 @@ def view_object(watcher: Watcher, real: Any, source: str) -> Any:
             return viewed.member(view, kind.__mro__, name)(*args, **kwargs)
 
         return method
+
+    for base in filter(trust.is_users, kind.__mro__):  # it could gain a special method
+        slots_of(base)  # its first use adds a member
+        watcher.guards.require(f"len({watcher.guards.names.name(vars(base))}) == {len(vars(base))}")
 
     # Python looks special methods up on the type, so each view has a type of its own.
     members: dict[str, Any] = {

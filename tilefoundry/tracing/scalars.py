@@ -127,6 +127,8 @@ def _replayed(function: Callable[..., Any], reflected: bool = False) -> Callable
     def method(self: Scalar, *others: Any) -> Any:
         if any(type(other) is Array for other in others):
             return NotImplemented
+        if reflected and type(self._value) is int and type(others[0]) is list:
+            return NotImplemented  # so that `*=` repeats the list in place
         return on_host(function, *((*others, self) if reflected else (self, *others)))
 
     return method

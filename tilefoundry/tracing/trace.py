@@ -49,6 +49,7 @@ class Trace:
         self.topologies = options.topologies
         self.literals: set[Any] = {0, 1, -1, 2, 0.5, np.inf, -np.inf}
         self.uncached_because: str | None = None
+        self.before_fallback: Callable[[], None] = lambda: None  # set by the watcher
         self.runs_each_operation = False
         self.operations = 0
         # What each parameter is: real memory, the text of a number, or a private constant.
@@ -92,6 +93,7 @@ class Trace:
                 f"{self.name} would be traced on every call, because it {reason}",
                 "Allow that with strict=False.",
             )
+        self.before_fallback()
         self.uncached_because = self.uncached_because or reason
 
     def scalar(self, source: str, dtype: DType) -> Node:

@@ -87,10 +87,9 @@ class UntracedCode:
             self._guard_class(kind)
             self._conditions += list(self.guards.required)[first:]
 
-    def notice_changes(self) -> None:
+    def has_changed(self) -> bool:
         """What such code changes, it changes for real, so a launcher could not replay it."""
-        if self._conditions and not self.guards.hold(self._conditions):
-            self.trace.cannot_cache("changes a class, or state that the code of a class uses")
+        return bool(self._conditions) and not self.guards.hold(self._conditions)
 
     def _guard_class(self, kind: type) -> None:
         name_of = self.guards.names.name

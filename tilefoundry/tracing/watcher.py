@@ -24,6 +24,7 @@ from tilefoundry.tracing.effects import Effects
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.namespaces import GlobalsView, ModuleView
 from tilefoundry.tracing.objects import JittedView, is_viewable, view_object
+from tilefoundry.tracing.randomness import GeneratorView, draw, is_generator
 from tilefoundry.tracing.scalars import Scalar, concrete, is_number, on_host
 from tilefoundry.tracing.trace import Trace
 from tilefoundry.tracing.untraced import UntracedCode, nested_code
@@ -33,25 +34,38 @@ _MOST_ITEMS = 2048
 _CONTAINERS = (tuple, list, dict, frozenset, set)
 
 
+class NeedsPlainNumbers(BaseException):
+    """Abandons a trace that has had no effect yet. The user's `except Exception` lets it by."""
+
+
 class Watcher:
     def __init__(self, trace: Trace, symbolic: bool) -> None:
         self.trace, self.guards, self.symbolic = trace, trace.guards, symbolic
         self.effects = Effects(trace)
         self.untraced = UntracedCode(trace)
         self.has_scalars = False
-        trace.view = self.inner
+        trace.view, trace.before_fallback = self.inner, self._before_fallback
+        self._abandoned = self._finished = False
         self.held_by_views: list[dict[str, Any]] = []
         self._seen: dict[int, tuple[str, Any, Any]] = {}
         trace.held += self._seen, self.guards.names
         self._globals: dict[int, GlobalsView] = {}
         self._cells: dict[int, tuple[str, CellType]] = {}
 
+    def _before_fallback(self) -> None:
+        """Stand-ins for numbers gain nothing in a trace that is not kept, and could get out."""
+        if self.has_scalars and not self._finished and not self.trace.uncached_because:
+            self._abandoned |= not self.untraced.has_changed()
+            if self._abandoned:
+                raise NeedsPlainNumbers
+
     def view(self, value: Any, expression: str) -> Any:
         """The stand-in for `value`, which the launcher gets by evaluating `expression`."""
         if type(value) is Scalar:  # left over from an earlier trace
             value, expression = concrete(value), self.guards.call(concrete, expression)
         source = self.guards.bind(expression, value)
-        if self.symbolic and is_number(value) and type(value) is not np.bool_:
+        symbolic = self.symbolic and not self.trace.uncached_because
+        if symbolic and is_number(value) and type(value) is not np.bool_:
             self.has_scalars = True
             return Scalar(self.guards, source, value)
         if trust.is_plain(value) or trust.is_immutable(value):
@@ -78,7 +92,11 @@ class Watcher:
 
     def finish(self, result: Any) -> tuple[Launcher, list[str]]:
         """The launcher, and the lines that follow its run."""
-        self.untraced.notice_changes()
+        if self._abandoned:
+            raise NeedsPlainNumbers
+        self._finished = True
+        if self.untraced.has_changed():
+            self.trace.cannot_cache("changes a class, or state that the code of a class uses")
         # Each got a stand-in of its own, which `is` can tell, and so can a write.
         alike = defaultdict(list)
         for source, value, stand_in in self._seen.values():
@@ -164,9 +182,14 @@ class Watcher:
             return value
         pure = callable(value) and trust.is_pure(value)
         if not pure:
-            name = getattr(value, "__name__", type(value).__name__)
+            named = isroutine(value) or isinstance(value, type)
+            name = getattr(value if named else type(value), "__name__", "a function")
             self.trace.cannot_cache(f"uses {name}, whose state cannot be guarded")
             self.untraced.note_foreign(value)
+        if is_generator(value):
+            return GeneratorView(self, value)
+        if is_generator(getattr(value, "__self__", None) if isroutine(value) else None):
+            return partial(draw, self, value)
         if isinstance(value, type | np.ufunc) or not callable(value):
             return value
         package = trust.package_of(value if pure else getattr(value, "__self__", None) or value)
@@ -176,7 +199,9 @@ class Watcher:
             )
         if package != "numpy" or not isroutine(value):
             return value
-        return update_wrapper(partial(DISPATCH["function"], value), value, updated=())
+        draws = "random" in str(getattr(value, "__module__", ""))
+        call = partial(draw, self, value) if draws else partial(DISPATCH["function"], value)
+        return update_wrapper(call, value, updated=())
 
     def _array(self, value: Any, source: str, library: Library) -> Array:
         guards, original = self.guards, None
@@ -211,7 +236,10 @@ class Watcher:
             if kind is tuple:
                 return tuple(self._items(value, source))
             self.untraced.guard_class(kind)
-            return tuple.__new__(kind, self._items(value, source))
+            record = tuple.__new__(kind, self._items(value, source))
+            if hasattr(value, "__dict__"):
+                record.__dict__ = self.part(value, source, "__dict__")
+            return record
         if kind is deque:
             self.guards.require(f"{source}.maxlen == {value.maxlen}")
         shadow = self.remember(value, source, [] if kind is list else deque(maxlen=value.maxlen))
@@ -279,6 +307,8 @@ class Watcher:
             shadow.cell_contents = (
                 real if name == "__class__" else self.view(real, f"{source}.cell_contents")
             )
+        else:
+            self.guards.require(f"{source} == {self.guards.names.name(CellType())}")
         self.effects.watch_cell(source, shadow)
 
     def _prepare(self, code: CodeType, namespace: GlobalsView) -> None:
