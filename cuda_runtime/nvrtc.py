@@ -29,7 +29,7 @@ def compile_cubin(source: str, options: Sequence[str]) -> bytes:
         if status:
             log = bytes(checked(nvrtc.nvrtcGetProgramLogSize(program)))
             checked(nvrtc.nvrtcGetProgramLog(program, log))
-            raise CudaError(f"NVRTC failed with {status.name}:\n{log.decode(errors='replace')}")
+            raise CudaError(f"NVRTC failed with {status.name}:\n{log[:-1].decode()}")
         cubin = bytes(checked(nvrtc.nvrtcGetCUBINSize(program)))
         checked(nvrtc.nvrtcGetCUBIN(program, cubin))
         return cubin

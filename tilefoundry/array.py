@@ -49,7 +49,7 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
 
 
 class Array(NDArrayOperatorsMixin):
-    """An array on the host or a GPU, with NumPy's operators and methods. Make one with `tf.asarray`."""
+    """An array on the host or a GPU, with NumPy's operators and methods. See `tf.asarray`."""
 
     __slots__ = (
         "__weakref__",
@@ -223,17 +223,20 @@ class _Tilefoundry(Library):
 
     def guard(self, source: str, array: Array, names: Namespace) -> str:
         return (
-            f"type({source}) is {names.name(Array)} and {source}._owned.layout.gpu == {array._owned.layout.gpu} "
+            f"type({source}) is {names.name(Array)} "
+            f"and {source}._owned.layout.gpu == {array._owned.layout.gpu} "
             f"and {source}._geometry.shape == {array.shape} "
             f"and {source}._geometry.strides == {array._geometry.strides} "
-            f"and {source}.dtype == {names.name(array.dtype)} and {source}._writeable is {array._writeable}"
+            f"and {source}.dtype == {names.name(array.dtype)} "
+            f"and {source}._writeable is {array._writeable}"
         )
 
     def address(self, source: str, names: Namespace) -> str:
         return f"{source}._owned.layout.address"
 
     def empty(self, shape: Shape, dtype: DType, gpu: int | None, names: Namespace) -> str:
-        return f"{names.name(Array._over)}({names.name(Owned.empty)}({shape}, {names.name(dtype)}, {gpu}))"
+        owned = f"{names.name(Owned.empty)}({shape}, {names.name(dtype)}, {gpu})"
+        return f"{names.name(Array._over)}({owned})"
 
     def view(
         self, base: Array, shape: Shape, strides: Sequence[int], offset: int, writeable: bool

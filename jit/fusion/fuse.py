@@ -6,6 +6,7 @@ from math import prod
 
 from tilefoundry._jit.fusion.group import (
     Group,
+    divisions,
     reduced_shape,
     store_address,
     stored_value,
@@ -24,6 +25,7 @@ _LONGEST_UNROLLED = 32
 _MOST_OPERATIONS = 400
 _MOST_ROOTS = 16
 _MOST_ACCESSES = 64
+_MOST_DIVISIONS = 24
 _GROUPS_TRIED = 8
 
 _FREE = (Kind.SCALAR, Kind.CONSTANT, Kind.IOTA)
@@ -145,6 +147,8 @@ class _Fusion:
             return False
         if len(accesses) > _MOST_ACCESSES or any(g.operations > _MOST_OPERATIONS for g in uses):
             return False
+        if any(divisions(at) > _MOST_DIVISIONS for _, at in accesses):
+            return False
         if upstream.reduction is not None:
             if self._unrolls(upstream.reduction, accesses):
                 if node is upstream.reduction:
@@ -201,9 +205,9 @@ class _Fusion:
         if group in uses and (root.kind is Kind.UPDATE or list(uses[group]) != [at]):
             return False
         upstream = self.upstream[stored_value(root)]
-        if root.kind is not Kind.UPDATE and upstream.overwriter:
-            if group.lead < self._lead(upstream.overwriter):
-                return False
+        overwriter = None if root.kind is Kind.UPDATE else upstream.overwriter
+        if overwriter and group.lead < self._lead(overwriter):
+            return False
         return upstream.reduction is None or group.admit(upstream.reduction, at)
 
     def _store_update(self, update: Node, uses: Uses) -> None:

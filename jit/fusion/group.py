@@ -19,6 +19,12 @@ def variables(index: Index) -> frozenset[Var]:
     return frozenset[Var]().union(*(expr.variables for expr in index))
 
 
+def divisions(index: Index) -> int:
+    """How many it takes to compute `index`. Each reshape of a transposed array doubles that."""
+    atoms = (atom for expr in index for atom in expr.terms)
+    return sum(1 + divisions((atom.operand,)) for atom in atoms if isinstance(atom, ix.Division))
+
+
 def reduced_shape(reduction: Node) -> Shape:
     return tuple(reduction.inputs[0].shape[axis] for axis in reduction.detail.axes)
 

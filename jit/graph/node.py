@@ -191,8 +191,10 @@ class Graph:
             return number, scope.mesh, scope.trips, describe(scope.parent)
 
         described = tuple(
-            (n.kind, n.shape, n.dtype, n.detail, n.location, describe(n.origin.scope))
-            + tuple(numbers[source] for source in n.inputs)
+            (
+                *(n.kind, n.shape, n.dtype, n.detail, n.location, describe(n.origin.scope)),
+                *(numbers[source] for source in n.inputs),
+            )
             for n in nodes
         )
         ends = (self.parameters, self.results, self.writes)

@@ -132,7 +132,7 @@ class Builder:
 
     @contextmanager
     def loop(self, start: int, stop: int, unroll: int) -> Iterator[Expr]:
-        var = Var(self.name("i"), start, stop - 1)
+        var = Var(self.name("n"), start, stop - 1)
         with self.block(ir.Loop(var, min(unroll, var.extent), []) if var.extent > 1 else None):
             yield var.expr
 

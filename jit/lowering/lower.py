@@ -83,7 +83,7 @@ def _lower_level(values: Values, level: list[Node], nodes: list[Node]) -> None:
 
 
 def _padding(tile: Node, nodes: list[Node]) -> int:
-    """A tile that is read across its rows gets one more word in each, to spread it over the banks."""
+    """A tile that is read across its rows gets a word more in each, to spread over the banks."""
     views = [
         node for node in nodes if node.kind is Kind.VIEW and node.inputs[0] is tile and node.shape
     ]

@@ -28,7 +28,7 @@ def only_first(axes: Sequence[MeshAxis]) -> ir.Guard:
 
 @dataclass(frozen=True)
 class Kept:
-    """A value in registers, or in shared memory with a slice for each thread that it is split over."""
+    """A value in registers, or in shared memory with a slice for each thread that splits it."""
 
     buffer: ir.Buffer
     placement: Placement
@@ -43,7 +43,7 @@ class Kept:
             digits.append([])
             for factor in factors:
                 if storage is Storage.SMEM:
-                    digits[-1] += filter(placement.mesh.within_cta, factor.over)
+                    digits[-1] += [a for a in factor.over if placement.mesh.within_cta(a)]
                 digits[-1].append(next(slots))
         return digits
 

@@ -91,7 +91,7 @@ _row(np.divide, cost=8, f=("{0} / {1}", "fdiv"))
 _row(np.floor_divide, cost=30, f=composite.float_floor_divide, iu=composite.integer_floor_divide)
 _row(np.remainder, cost=30, f=composite.float_remainder, iu=composite.integer_remainder)
 _row(np.fmod, cost=30, f=("fmod({0}, {1})", "libm.fmod"), iu=composite.integer_fmod)
-_row(np.power, cost=60, f=("pow({0}, {1})", getattr(vector_math, "pow", "libm.pow")),
+_row(np.power, cost=60, f=("pow({0}, {1})", vector_math.pow),
      iu=composite.integer_power)
 _row(np.float_power, cost=60, f=lambda a, b: a.apply("power", b))
 _row(np.negative, f=("-{0}", "fneg"), iu=lambda x: 0 - x)
@@ -149,7 +149,7 @@ _math(np.log2, "log2")
 _math(np.log10, "log10")
 _math(np.log1p, "log1p")
 _math(np.cbrt, "cbrt")
-_math(np.hypot, "hypot")
+_row(np.hypot, cost=20, f=vector_math.hypot)  # CUDA's own overflows at the largest float64
 _math(np.sin, "sin")
 _math(np.cos, "cos")
 _math(np.tan, "tan")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import NUMPY_DTYPES, check_cases, special_values, whole_numbers
+from support import NUMPY_DTYPES, check, check_cases, special_values, whole_numbers
 
 CASES = {
     "indexing": """
@@ -119,3 +119,12 @@ def test_matmul_of_views(backend):
 def test_float32_products_keep_all_their_bits(backend):
     x = np.random.default_rng(0).standard_normal((64, 64)).astype("f4")
     check_cases("x @ y", backend, x, np.eye(64, dtype="f4"))
+
+
+def test_long_chains_compile_in_reasonable_time(backend):
+    def shuffled(x):
+        for step in range(24):  # inlined throughout, the index would double in size at each step
+            x = x.T.reshape([(35, 12), (15, 28), (14, 30)][step % 3]) + 1
+        return x
+
+    check(shuffled, backend, whole_numbers((20, 21)))

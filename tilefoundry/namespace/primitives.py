@@ -105,15 +105,18 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
     if type(value) is Array and value._trace:
         return value
     if is_host_scalar(value):
-        own = dtypes.supported(np.result_type(concrete(value)))
-        return number(value, own if dtype is None or not is_weak(value) else dtype)
+        if dtype is None or not is_weak(value):
+            dtype = dtypes.supported(np.result_type(concrete(value)))
+        return number(value, dtype)
     library = library_of(value)
     if library is not None and library is not NUMPY:
         trace.cannot_cache("gets an array from code that is not traced")
         return fresh(read(adopted(value)))
     if library is None and holds_traced(value):
         items = [as_array(item, dtype) for item in value]
-        return DISPATCH[np.stack](items if dtype is None else [cast(x, dtype) for x in items])
+        return as_array(
+            DISPATCH[np.stack]([converted(x, x.dtype if dtype is None else dtype) for x in items])
+        )
     array = value if library else np.asarray(pinned(value), dtype)
     order = memory_order([Geometry.of(array.shape, array.strides)])
     return fresh(trace.constant(array.transpose(order)), order)
@@ -251,7 +254,8 @@ def write(destination: Any, value: Array) -> None:
         n not in (1, m) for n, m in zip(padded, destination.shape, strict=True)
     ):
         raise BadValueError(
-            f"could not broadcast input array from shape {value.shape} into shape {destination.shape}"
+            f"could not broadcast input array from shape {value.shape} "
+            f"into shape {destination.shape}"
         )
     if not destination.size:
         return
@@ -274,7 +278,7 @@ def known_values(array: Array) -> NDArray | None:
 
 
 def values(array: Array, aliased: bool) -> NDArray:
-    """Reads the array, running what has been recorded if need be. `aliased` asks for a live view."""
+    """Reads the array, running what is recorded if need be. `aliased` asks for a live view."""
     known = None if aliased else known_values(array)
     if known is not None:
         return known

@@ -82,7 +82,8 @@ class Trace:
         self.operations += 1
         if self.operations > MOST_OPERATIONS:
             raise LimitError(
-                f"the trace has reached {self.operations} operations; the limit is {MOST_OPERATIONS}",
+                f"the trace has reached {self.operations} operations; "
+                f"the limit is {MOST_OPERATIONS}",
                 "A Python loop is unrolled: decorate its body instead.",
             )
 
@@ -174,7 +175,8 @@ class Trace:
         offset, misfit = divmod(distance, whole.dtype.itemsize)
         if misfit or part.dtype != whole.dtype:
             raise UnsupportedError(
-                f"a {part.dtype} and a {whole.dtype} array share memory, but not whole elements of it, and one is written",
+                f"a {part.dtype} and a {whole.dtype} array share memory, "
+                "but not whole elements of it, and one is written",
                 "Pass a copy of one of them.",
             )
         if not 0 <= offset <= whole.size - part.size:

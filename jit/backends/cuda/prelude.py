@@ -35,11 +35,14 @@ template <int First, int Count, class T, int N> INLINE void load(Vec<T, N>& v, c
 }
 template <int First, int Count, class T, int N> INLINE void store(T* p, const Vec<T, N>& v) {
   Run<T, Count> run{};
-  if constexpr (Count == N) (Vec<T, N>&)run = v; else EACH(lane, Count) run.set(lane, v[First + lane]);
+  if constexpr (Count == N) (Vec<T, N>&)run = v;
+  else EACH(lane, Count) run.set(lane, v[First + lane]);
   *(Run<T, Count>*)(p + First) = run;
 }
 
-template <class To, class From> INLINE To bitcast(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
+template <class To, class From> INLINE To bitcast(From x) {
+  To y; memcpy(&y, &x, sizeof y); return y;
+}
 INLINE f32 from_bf16(bf16 x) { return __uint_as_float((u32)x << 16); }
 INLINE f32 from_f16(f16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
 INLINE u32 to_bf16(f32 low, f32 high) {

@@ -1,4 +1,4 @@
-"""Executes kernel IR. A register is an array of shape (units, lanes), or one that broadcasts to it."""
+"""Executes kernel IR. A register is an array that broadcasts to (units, lanes)."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -77,8 +77,8 @@ class _Machine:
                 case ir.Let(var, value):
                     self.variables[var.name] = self.index(value)
                 case ir.Compute(result):
-                    value = np.asarray(self.compute(statement)).astype(result.dtype, copy=False)
-                    self.registers[result.name] = np.atleast_2d(value)
+                    values = np.asarray(self.compute(statement)).astype(result.dtype, copy=False)
+                    self.registers[result.name] = np.atleast_2d(values)
                 case ir.Assign(target, source):
                     self.registers[target.name] = self.registers[source.name]
                 case ir.Load() | ir.Store():
@@ -86,7 +86,8 @@ class _Machine:
                 case ir.Barrier():
                     self.epoch += 1
                 case ir.Loop(var, _, inner):
-                    for self.variables[var.name] in range(var.lo, var.hi + 1):
+                    for trip in range(var.lo, var.hi + 1):
+                        self.variables[var.name] = trip
                         self.block(inner)
                 case _:
                     raise AssertionError(f"{statement} is not simulated")
@@ -171,7 +172,7 @@ class _Machine:
         outside = (offsets < 0) | (offsets >= buffer.size)
         if outside.any():
             raise FaultError("out of bounds", outside)
-        owners = {Storage.GMEM: 0, Storage.SMEM: units // self.threads, Storage.RMEM: units}[
+        owners: Any = {Storage.GMEM: 0, Storage.SMEM: units // self.threads, Storage.RMEM: units}[
             buffer.storage
         ]
         elements: NDArray = owners * buffer.size + offsets

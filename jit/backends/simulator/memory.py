@@ -15,12 +15,12 @@ class FaultError(Exception):
 
 
 class _Touches:
-    """The last accesses of one kind to each cell: by which thread since the barrier, by which CTA."""
+    """Who last read, or wrote, each cell: which thread since the barrier, and which CTA."""
 
     def __init__(self, cells: int) -> None:
-        self.unit = np.full(cells, _NOBODY, np.int64)
+        self.unit: NDArray = np.full(cells, _NOBODY, np.int64)
         self.epoch = np.full(cells, -1, np.int32)
-        self.cta = np.full(cells, _NOBODY, np.int32)
+        self.cta: NDArray = np.full(cells, _NOBODY, np.int32)
 
     def by_others(self, cells: NDArray, units: NDArray, ctas: NDArray, epoch: int) -> NDArray:
         unordered = (self.epoch[cells] == epoch) & (self.unit[cells] != units)
