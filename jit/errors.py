@@ -50,6 +50,10 @@ class LimitError(TileFoundryError, ValueError):
     """The program is past a stated limit."""
 
 
+class LayoutError(TileFoundryError, ValueError):
+    """No layout is the result of this operation of the layout algebra."""
+
+
 class DeviceError(TileFoundryError, RuntimeError):
     """The GPU, its driver or NVRTC is missing or has failed."""
 

@@ -54,6 +54,10 @@ class Mesh:
         names = [topology.name for topology in self.topologies]
         if names != [level for level in LEVELS if level in names] or not names:
             raise BadValueError(f"a mesh needs distinct levels in the order {LEVELS}, not {names}")
+        if self.layout.depth > 1:
+            raise BadValueError(
+                f"a mesh needs a flat layout, not {self.layout}", "Use tf.layout.flatten."
+            )
         if self.layout.size != self.ctas * self.threads:
             sizes = " x ".join(f"{t.size} {t.name}" for t in self.topologies)
             raise BadValueError(

@@ -1,0 +1,56 @@
+"""The layout algebra: nested layouts, swizzles, and the operations that combine them."""
+
+from tilefoundry._jit.errors import LayoutError
+from tilefoundry._jit.layouts.algebra import (
+    blocked_product,
+    coalesce,
+    complement,
+    composition,
+    concatenate,
+    cosize,
+    flat_divide,
+    flatten,
+    group,
+    left_inverse,
+    logical_divide,
+    logical_product,
+    raked_product,
+    right_inverse,
+    select,
+    size,
+    tile_to_shape,
+    tiled_divide,
+    tiled_product,
+    zipped_divide,
+    zipped_product,
+)
+from tilefoundry._jit.layouts.layout import Layout
+from tilefoundry._jit.layouts.swizzle import Swizzle, SwizzledLayout
+
+__all__ = [
+    "Layout",
+    "LayoutError",
+    "Swizzle",
+    "SwizzledLayout",
+    "blocked_product",
+    "coalesce",
+    "complement",
+    "composition",
+    "concatenate",
+    "cosize",
+    "flat_divide",
+    "flatten",
+    "group",
+    "left_inverse",
+    "logical_divide",
+    "logical_product",
+    "raked_product",
+    "right_inverse",
+    "select",
+    "size",
+    "tile_to_shape",
+    "tiled_divide",
+    "tiled_product",
+    "zipped_divide",
+    "zipped_product",
+]
