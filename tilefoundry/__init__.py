@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tilefoundry import api, cache
+from tilefoundry import api, atoms, cache, layout
 from tilefoundry._jit import VERSION
 from tilefoundry._jit.dtypes import BY_SHORT_NAME
 from tilefoundry._jit.errors import (
@@ -14,6 +14,8 @@ from tilefoundry._jit.errors import (
 )
 from tilefoundry._jit.layouts.layout import Layout
 from tilefoundry._jit.layouts.mesh import Topology
+from tilefoundry._jit.layouts.swizzle import Swizzle
+from tilefoundry._jit.layouts.tiled_mma import TiledMma
 from tilefoundry.annotations import Tensor
 from tilefoundry.api import asarray, cast
 from tilefoundry.array import Array
@@ -28,16 +30,20 @@ __all__ = [
     "DeviceError",
     "Layout",
     "LimitError",
+    "Swizzle",
     "Tensor",
     "TileFoundryError",
+    "TiledMma",
     "Topology",
     "UnsupportedError",
     "asarray",
+    "atoms",
     "cache",
     "cast",
     "erf",
     "func",
     "jit",
+    "layout",
     "rsqrt",
     "sigmoid",
     "softmax",
