@@ -33,8 +33,26 @@ def test_torch_tensors_are_used_in_place(torch, backend):
 
 
 def test_torch_tensors_look_like_tensors(torch):
-    f = tf.jit(lambda x: (isinstance(x, torch.Tensor), isinstance(x, np.ndarray)))
-    assert (f(torch.ones(2)), f(X)) == ((True, False), (False, True))
+    class Untraced:
+        def sees_tensor(self, x):
+            return isinstance(x, torch.Tensor)
+
+    def kinds(x):
+        match x:
+            case torch.Tensor():
+                matched = True
+            case _:
+                matched = False
+        seen = [Untraced().sees_tensor(x), torch.is_tensor(x), x.__class__]
+        return matched, seen, isinstance(x, torch.Tensor), isinstance(x, np.ndarray)
+
+    for x in (torch.ones(2), X):
+        assert tf.jit(kinds)(x) == kinds(x)
+
+
+def test_torch_functions_refuse_traced_arrays(torch):
+    with pytest.raises(TypeError, match="must be Tensor, not Array"):
+        tf.jit(lambda x: torch.exp(x))(torch.ones(2))
 
 
 def test_gradients_are_never_dropped_silently(torch):

@@ -14,8 +14,9 @@ import os
 import random
 import time
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from collections.abc import Hashable, Iterable, Sized
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 import pytest
@@ -360,6 +361,17 @@ def test_special_methods(jit):
     yield f(X)
 
 
+@uncached
+def test_objects_that_convert_to_arrays(jit):
+    class Field:
+        def __array__(self, dtype=None, copy=None):
+            return self.values
+
+    field, f = Field(), jit(lambda x, field: x * field + np.asarray(field))
+    for field.values in (X, X * 2):
+        yield f(X, field)
+
+
 @cached
 def test_containers(jit):
     state = {"ks": [1.0, 2.0], "w": (np.ones(4),), "on": {"a"}, "many": list(range(100))}
@@ -618,6 +630,27 @@ def test_generators_that_write_arrays(jit):
 
 
 @uncached
+def test_generators_made_inside(jit):
+    @jit
+    def f(x):
+        y, rng = x * 2, np.random.Generator(np.random.PCG64(0))
+        for source in (rng, np.random.RandomState(1), rng.spawn(2)[1], copy.deepcopy(rng)):
+            source.shuffle(y)
+        return y, type(rng) is np.random.Generator, isinstance(rng, np.random.Generator | None)
+
+    yield f(np.arange(12.0).reshape(6, 2))
+
+
+def test_a_shuffle_that_would_lose_rows_is_refused():
+    class Sampler:
+        def __init__(self):
+            self.rng = np.random.default_rng(0)
+
+    with pytest.raises(tf.UnsupportedError, match=r"(?s)cannot shuffle.*Sampler\(\).rng"):
+        tf.jit(lambda x: Sampler().rng.shuffle(x))(np.eye(3))
+
+
+@uncached
 def test_code_that_is_not_traced_gets_plain_numbers(jit):
     class Table(dict):
         __getattr__ = dict.__getitem__
@@ -858,6 +891,52 @@ def test_type_checks(jit):
     for v in (X, np.array(1.0), 1.0, 1, True, np.float32(1), [X], Pair(1, 2), Frozen(X), None):
         yield f(v)
     yield jit(lambda x: (type(x.sum()), isinstance(x[0], float), callable(x)))(X)
+
+
+@cached
+def test_special_methods_of_numbers_and_arrays(jit):
+    names = ("__index__", "__len__", "__iter__", "__array__", "__array_interface__", "shape")
+    kinds = (SupportsIndex, Iterable, Sized, Hashable, tf.Array)
+
+    @jit
+    def f(v):
+        present = [(hasattr(v, name), getattr(v, "__len__", None) is None) for name in names]
+        return present, [isinstance(v, kind) for kind in kinds]
+
+    yield f(1.5), f(2), f(np.float32(1)), f(X), jit(lambda x: f(x.sum()))(X)
+
+
+@cached
+def test_tables_keyed_by_id(jit):
+    items = [X.copy(), SimpleNamespace(), []]
+    table = {id(item): k for k, item in enumerate(items, 2)}
+    f = jit(lambda item: X * table.get(id(item), 0))
+    yield [f(item) for item in (*items, X, SimpleNamespace(), *items)]
+
+
+@uncached
+def test_views_of_buffers_and_settings_of_numpy(jit):
+    buffer = bytearray(4)
+
+    @jit
+    def f(x):
+        counts = np.frombuffer(buffer, np.uint8)
+        counts += 1
+        return x * counts
+
+    g = jit(lambda x: x * np.get_printoptions()["precision"])
+    for precision in (3, 4):
+        with np.printoptions(precision=precision):
+            yield f(X), bytes(buffer), g(X)
+
+
+def test_trapping_floating_point_errors_is_refused():
+    def f(x):
+        with np.errstate(divide="raise"):
+            return 1 / x
+
+    with pytest.raises(tf.UnsupportedError, match="cannot trap"):
+        tf.jit(f)(X)
 
 
 @uncached

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import combinations
 from types import CellType, FunctionType, GeneratorType, MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.memory import Memory
 from tilefoundry.tracing.objects import is_viewable, slots_of
 from tilefoundry.tracing.scalars import Scalar
+from tilefoundry.tracing.sharing import changed_by_traced_code
 from tilefoundry.tracing.trace import Trace
 from tilefoundry.tracing.untraced import MOST_REACHED, UntracedCode, reachable
 
@@ -41,9 +43,10 @@ class Effects:
         self._cells: list[str] = []
         self._copies: list[tuple[str, Any, str, Memory]] = []
         self._arrays: dict[str, Array] = {}
+        self._untraced_arrays: dict[str, Any] = {}
         self._stand_ins: set[int] = set()
         self._lines: list[str] = []
-        trace.held += self.originals, self._copies, self._watches
+        trace.held += self.originals, self._copies, self._watches, self._untraced_arrays
 
     def watch_sequence(self, source: str, shadow: list[Any] | deque[Any]) -> None:
         before = list(shadow)
@@ -53,7 +56,9 @@ class Effects:
             same = next((i for i, (a, b) in pairs if a is not b), min(len(before), len(shadow)))
             if same == len(before) == len(shadow):
                 return
-            if isinstance(shadow, list):
+            if same == len(before):  # keeps what another thread appends meanwhile
+                yield f"{source}.extend({self._text(tuple(shadow)[same:])})"
+            elif isinstance(shadow, list):
                 yield f"{source}[{same}:] = {self._text(tuple(shadow[same:]))}"
             else:
                 yield f"{source}.clear()"
@@ -125,21 +130,36 @@ class Effects:
             if stand_in is not self.trace.guards.values.get(source)
         }
         result, writes = self._text(returned), self._replayed_writes(untraced)
+        made = self._handed_on()
         arrays = _ResultArrays(self.trace, self._arrays, [memory for *_, memory in self._copies])
         launcher = Launcher(self.trace, arrays.nodes, arrays.shapes)
         return launcher, [
             *arrays.lines(),
+            *made,
             *self._copied_back(),
             *self._lines,
             *writes,
             f"return {result}",
         ]
 
+    def _handed_on(self) -> list[str]:
+        """Arrays that untraced code made. Each later call gets a copy, if a copy is as good."""
+        arrays, name = self._untraced_arrays, self.names.name
+        if not self.trace.uncached_because and (
+            any(array.dtype.hasobject or not array.flags.writeable for array in arrays.values())
+            or any(np.may_share_memory(a, b) for a, b in combinations(arrays.values(), 2))
+        ):
+            self.trace.cannot_cache("hands out an untraced array that a copy cannot replace")
+        if self.trace.uncached_because:
+            return [f"{variable} = {name(array)}" for variable, array in arrays.items()]
+        return [f"{variable} = {name(x.copy('K'))}.copy('K')" for variable, x in arrays.items()]
+
     def _replayed_writes(self, untraced: UntracedCode) -> list[str]:
         guards, lines = self.trace.guards, []
         for source, replay in self._watches:
             if written := list(replay()):
-                _refuse_if(id(guards.values.get(source)) in untraced.objects)
+                if id(guards.values.get(source)) in untraced.shared.reached:
+                    raise changed_by_traced_code()
                 lines += written
         for view in self._globals:
             lines += [
@@ -151,7 +171,8 @@ class Effects:
                     name not in ("__builtins__", "__warningregistry__")
                     and view.read.get(name, _UNSET) is not value
                 ):
-                    _refuse_if((id(view.real), name) in untraced.globals_read)
+                    if (id(view.real), name) in untraced.shared.reached:
+                        raise changed_by_traced_code()
                     lines.append(f"{view.source}[{self.names.name(name)}] = {self._text(value)}")
         return lines
 
@@ -192,9 +213,9 @@ class Effects:
         self.originals[id(value)] = variable, value
         if kind is Array and value._trace:
             self._arrays[variable] = value
-        elif kind is np.ndarray and not self.trace.uncached_because:
-            self._lines.append(f"{variable} = {name(value.copy('K'))}.copy('K')")
-        elif kind is np.ndarray or (self.trace.uncached_because and self._is_real(value)):
+        elif kind is np.ndarray:
+            self._untraced_arrays[variable] = value
+        elif self.trace.uncached_because and self._is_real(value):
             self._lines.append(f"{variable} = {name(value)}")  # it may have been there before
         else:
             self._rebuild(variable, value)
@@ -253,14 +274,6 @@ class Effects:
             ):
                 return False
         return True
-
-
-def _refuse_if(shared: bool) -> None:
-    if shared:
-        raise UnsupportedError(
-            "the function changes state that it shares with code that is not traced",
-            "Pass the value to that code as an argument, or change it outside the function.",
-        )
 
 
 class _ResultArrays:

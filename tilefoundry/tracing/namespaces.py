@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import dis
 import sys
-from functools import partial
-from types import ModuleType
+from functools import lru_cache, partial
+from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,32 +15,69 @@ from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop.of_numpy import NUMPY
 from tilefoundry.tracing import trust
 from tilefoundry.tracing.objects import SuperView
+from tilefoundry.tracing.randomness import is_generator_class, refuse_blind_shuffle
+from tilefoundry.tracing.scalars import concrete
 from tilefoundry.tracing.trace import active_trace
 
 if TYPE_CHECKING:
     from tilefoundry.tracing.watcher import Watcher
 
 _MODULE_NAMES: tuple[str, ...] = ("__name__", "__package__", "__spec__")
+_ABSENT = object()
+
+
+def _specimen(value: Any) -> Any:
+    """For a number or an array, something of the type that the undecorated function would see."""
+    if type(value) is not Array:
+        return concrete(value)
+    if value._trace is None or value._trace is not active_trace():
+        return value
+    library, _ = value._trace.home()
+    if library is NUMPY:
+        return value.dtype.type(0) if value._is_scalar else np.empty((0, 0), value.dtype)
+    return next((item.array for item in value._trace.inputs if item.library is library), value)
 
 
 def _apparent_type(value: Any) -> type:
-    """The type that the undecorated function would see."""
-    if type(value) is not Array:
-        return value.__class__  # type: ignore[no-any-return]
-    if value._trace is None or value._trace is not active_trace():
-        return Array
-    library, _ = value._trace.home()
-    if library is NUMPY:
-        return value.dtype.type if value._is_scalar else np.ndarray
-    return next(
-        (type(item.array) for item in value._trace.inputs if item.library is library), Array
-    )
+    return type(_specimen(value)) if type(value) is Array else value.__class__
+
+
+def _getattr(value: Any, name: str, /, *default: Any) -> Any:
+    specimen = _specimen(value) if default and name.startswith("_") else value
+    if specimen is not value and not hasattr(specimen, name):
+        return default[0]
+    return getattr(value, name, *default)
+
+
+# One class stands in for all numbers and one for all arrays, so each has too many special methods.
+_TYPE_TESTS = {
+    "getattr": _getattr,
+    "hasattr": lambda value, name, /: hasattr(_specimen(value), name),
+    "isinstance": lambda value, kinds, /: isinstance(_specimen(value), kinds),
+}
 
 
 def _class_of(array: Array) -> type:
     """What `isinstance`, `match` and `singledispatch` see. Array libraries are told the truth."""
-    asker = sys._getframe(2).f_globals.get("__name__")
-    return Array if trust.is_library(asker) else _apparent_type(array)
+    asker = sys._getframe(2)
+    refuse_blind_shuffle(array, asker)
+    if trust.is_library(asker.f_globals.get("__name__")) and asker.f_code.co_name != "is_tensor":
+        return Array
+    kind = _apparent_type(array)
+    # PyTorch's C++ would believe the answer, and read the stand-in's memory as a tensor's.
+    believed = trust.package_of(kind) != "numpy"
+    return Array if believed and not _asks_in_python(asker.f_code, asker.f_lasti) else kind
+
+
+@lru_cache(maxsize=256)
+def _asks_in_python(code: CodeType, offset: int) -> bool:
+    """Whether that instruction reads an attribute, matches a class or calls `isinstance`."""
+    steps = [step for step in dis.get_instructions(code) if step.offset <= offset]
+    starts = [s.positions and (s.positions.lineno, s.positions.col_offset) for s in steps]
+    return steps[-1].opname in ("LOAD_ATTR", "MATCH_CLASS") or any(
+        step.argval == "isinstance" and start == starts[-1]
+        for step, start in zip(steps, starts, strict=True)
+    )
 
 
 def _repr_of(array: Array) -> str:
@@ -63,25 +101,45 @@ class GlobalsView(dict[str, Any]):
         own = {name: real[name] for name in _MODULE_NAMES if name in real}
         super().__init__(own, __builtins__={**vars(builtins), "__import__": self._import})
         self.watcher, self.real, self.read = watcher, real, dict(own)
+        self._read_from: dict[str, Any] = {}  # the real value behind each of `read`
         self.source = watcher.guards.names.name(real)
         watcher.effects.watch_globals(self)
+
+    def __getitem__(self, name: str) -> Any:
+        """Code that is not traced may have assigned the real global since the last read."""
+        now = self.real.get(name, _ABSENT)
+        if self._read_from.get(name, now) is not now and not self._is_assigned(name):
+            del self[name], self.read[name], self._read_from[name]
+            if self.watcher.untraced.has_changed():  # rather than another thread
+                self.watcher.trace.cannot_cache(f"uses a class whose code assigns {name}")
+        return super().__getitem__(name)
+
+    def _is_assigned(self, name: str) -> bool:
+        return super().get(name, _ABSENT) is not self.read.get(name, _ABSENT)
+
+    def may_assign(self, name: str) -> None:
+        self.watcher.untraced.shared.may_assign(self.real, name, partial(self._is_assigned, name))
 
     def __missing__(self, name: str) -> Any:
         watcher, guards = self.watcher, self.watcher.guards
         if name in self.read:  # deleted since
             raise KeyError(name)
         if name in self.real:
-            self[name] = self.read[name] = watcher.view(
-                self.real[name], f"{self.source}[{guards.names.name(name)}]"
-            )
-            return self[name]
+            real = self.real[name]
+            stand_in = watcher.view(real, f"{self.source}[{guards.names.name(name)}]")
+            self[name], self.read[name], self._read_from[name] = stand_in, stand_in, real
+            return stand_in
         guards.require(f"{guards.names.name(name)} not in {self.source}")
         value = vars(builtins)[name]
         if name == "type":
             return _TypeMeta("type", (), {"__new__": lambda _, *args: self._type(*args)})
+        if name == "id":
+            return self._id
         if name == "super":
             return partial(SuperView.of, watcher)
-        return watcher.foreign(value) if name in trust.IMPURE_NAMES else value
+        return (
+            watcher.foreign(value) if name in trust.IMPURE_NAMES else _TYPE_TESTS.get(name, value)
+        )
 
     def __contains__(self, name: Any) -> bool:
         self.watcher.guards.require(
@@ -118,7 +176,16 @@ class GlobalsView(dict[str, Any]):
         if len(args) != 1:
             return type(*args)
         kind = _apparent_type(args[0])
+        if is_generator_class(kind):
+            return self.watcher.library_member(kind)
         return self.watcher.foreign(kind) if trust.is_users(kind) else kind
+
+    def _id(self, value: Any, /) -> Any:
+        watcher = self.watcher
+        source, _ = watcher.effects.originals.get(id(value), ("", None))
+        if source not in watcher.guards.values:
+            return id(value)
+        return watcher.view(id(watcher.guards.values[source]), f"id({source})")
 
     def _import(self, name: str, _: Any = None, *rest: Any) -> Any:
         try:
@@ -166,4 +233,6 @@ class ModuleView:
             watcher.trace.cannot_cache(f"assigns {module.__name__}.{name}")
             setattr(module, name, value)
         else:
-            watcher.globals_view(vars(module))[name] = value
+            namespace = watcher.globals_view(vars(module))
+            namespace.may_assign(name)
+            namespace[name] = value

@@ -17,6 +17,8 @@ from types import (
 )
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tilefoundry._jit.errors import UnsupportedError
 from tilefoundry.tracing import trust
 from tilefoundry.tracing.trace import active_trace
@@ -76,6 +78,10 @@ def slots_of(kind: type) -> list[str]:
     return copyreg._slotnames(kind)  # type: ignore[attr-defined, no-any-return]
 
 
+def _own(real: Any) -> dict[str, Any]:
+    return vars(real) if type(real).__dictoffset__ else {}
+
+
 def _is_users_descriptor(found: Any, method: str) -> bool:
     return hasattr(type(found), method) and trust.is_users(type(found))
 
@@ -86,6 +92,7 @@ class _Viewed:
     def __init__(self, watcher: Watcher, real: Any, source: str) -> None:
         self.watcher, self.real, self.source = watcher, real, source
         self.read: dict[str, Any] = {}
+        self._read_from: dict[str, Any] = {}  # what was stored when each of `read` was read
         self.assigned: dict[str, Any] = {}
         self.is_whole = False  # `assigned` is the stand-in of the real `__dict__`
 
@@ -133,9 +140,14 @@ class _Viewed:
             _is_users_descriptor(found, "__set__") and hasattr(type(found), "__get__")
         ):
             return self.member(view, classes, name)
-        if name in self.assigned or name in self.read:
-            return self.assigned[name] if name in self.assigned else self.read[name]
-        if self.is_whole or name not in getattr(real, "__dict__", ()):
+        if name in self.assigned:
+            return self.assigned[name]
+        # Code that is not traced may have assigned the real attribute since the last read.
+        is_slot = isinstance(found, MemberDescriptorType)
+        stored = getattr(real, name, _ABSENT) if is_slot else _own(real).get(name, found)
+        if name in self.read and self._read_from[name] is stored:
+            return self.read[name]
+        if self.is_whole or name not in _own(real):
             if hasattr(real, "__dict__") and not self.is_whole:
                 watcher.guards.require(f"{names.name(name)} not in {self.source}.__dict__")
             if (member := self.member(view, classes, name)) is not _ABSENT:
@@ -147,7 +159,7 @@ class _Viewed:
                 raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
             if name.startswith("__dataclass_"):
                 return getattr(watcher.foreign(kind), name)
-        self.read[name] = watcher.part(real, self.source, name)
+        self.read[name], self._read_from[name] = watcher.part(real, self.source, name), stored
         return self.read[name]
 
     def _whole(self, view: Any) -> dict[str, Any]:
@@ -223,7 +235,8 @@ def view_object(watcher: Watcher, real: Any, source: str) -> Any:
         def method(view: Any, /, *args: Any, **kwargs: Any) -> Any:
             if viewed.has_escaped:
                 return getattr(kind, name)(viewed.real, *args, **kwargs)
-            return viewed.member(view, kind.__mro__, name)(*args, **kwargs)
+            result = viewed.member(view, kind.__mro__, name)(*args, **kwargs)
+            return np.asarray(result) if name == "__array__" else result  # NumPy takes only its own
 
         return method
 

@@ -3,20 +3,59 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from copy import deepcopy
 from functools import partial
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilefoundry._jit.errors import Location, UnsupportedError
 from tilefoundry.array import DISPATCH, Array
 
 if TYPE_CHECKING:
     from tilefoundry.tracing.watcher import Watcher
 
 
-def is_generator(value: Any) -> bool:
+def is_generator_class(value: Any) -> bool:
     random = sys.modules.get("numpy.random")  # NumPy loads it on first use
-    return random is not None and type(value) in (random.Generator, random.RandomState)
+    return random is not None and (value is random.Generator or value is random.RandomState)
+
+
+def is_generator(value: Any) -> bool:
+    return is_generator_class(type(value))
+
+
+def generator_class_view(watcher: Watcher, real: type) -> type:
+    """Makes generators whose methods know traced arrays, and passes for `real` in type checks."""
+
+    class Meta(type):
+        def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+            return draw(watcher, real, *args, **kwargs)
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, real)
+
+        def __subclasscheck__(cls, kind: type) -> bool:
+            return kind is cls or issubclass(kind, real)
+
+    return Meta(real.__name__, (), {})
+
+
+def refuse_blind_shuffle(array: Array, asker: FrameType) -> None:
+    """A generator that untraced code made would swap views of rows, and so lose rows.
+
+    The one sign that it gives first is to ask whether the array is a `Sequence`.
+    """
+    if array.ndim > 1 and asker.f_globals.get("__name__") == "abc" and asker.f_back:
+        names = asker.f_back.f_code.co_names
+        if asker.f_locals.get("cls") is Sequence and "shuffle" in names and "Sequence" not in names:
+            raise UnsupportedError(
+                "a random generator that untraced code holds cannot shuffle a traced array",
+                "Make the generator in the decorated function, or pass it as an argument.",
+                Location(asker.f_back.f_code.co_filename, asker.f_back.f_lineno),
+            )
 
 
 def draw(watcher: Watcher, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -40,6 +79,8 @@ def draw(watcher: Watcher, function: Any, /, *args: Any, **kwargs: Any) -> Any:
             array[...] = copy
         if result is copy:
             result = array
+    if type(result) is list and all(map(is_generator, result)):  # from `spawn`
+        return [watcher.library_member(child) for child in result]
     return watcher.library_member(result) if is_generator(result) else result
 
 
@@ -55,6 +96,9 @@ class GeneratorView:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._tf_real.__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._tf_watcher.library_member(deepcopy(self._tf_real, memo))
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._tf_real, name)

@@ -51,6 +51,10 @@ IMPURE_NAMES = frozenset(
         "seterr",
         "geterr",
         "set_printoptions",
+        "get_printoptions",
+        "array2string",
+        "array_repr",
+        "array_str",
         "datetime64",
         "print",
         "input",
@@ -78,7 +82,11 @@ def is_users(thing: Any) -> bool:
     if name == "contextlib" and hasattr(thing, "__wrapped__"):
         return is_users(thing.__wrapped__)
     module = thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None)
-    package = str(name or module).partition(".")[0]
+    return is_users_module(name or module)
+
+
+def is_users_module(name: Any) -> bool:
+    package = str(name).partition(".")[0]
     return package not in _LIBRARIES and package not in sys.stdlib_module_names
 
 

@@ -11,7 +11,7 @@ import inspect
 import sys
 from collections import deque
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from types import (
     CellType,
     CodeType,
@@ -30,6 +30,7 @@ from tilefoundry.interop import library_of
 from tilefoundry.tracing import trust
 from tilefoundry.tracing.objects import slots_of
 from tilefoundry.tracing.scalars import Scalar
+from tilefoundry.tracing.sharing import SharedState
 from tilefoundry.tracing.trace import Trace
 
 _IGNORED_MEMBERS = ("__repr__", "__str__", "_abc_impl")
@@ -49,8 +50,35 @@ def _names(code: CodeType) -> frozenset[str]:
     return frozenset(name for inner in nested_code(code) for name in inner.co_names)
 
 
-def reachable(root: Any) -> Iterator[Any]:
-    """The nearest objects that `root` holds, or that its code names. Classes end the search."""
+@lru_cache(maxsize=1024)
+def _global_names(code: CodeType) -> frozenset[str]:
+    """Leaves out attributes, so that `self.w` does not count as a use of a global `w`."""
+    steps = (step for inner in nested_code(code) for step in dis.get_instructions(inner))
+    return frozenset(
+        step.argval for step in steps if step.opname.endswith(("_GLOBAL", "_GLOBALS", "_NAME"))
+    )
+
+
+def _named_globals(function: FunctionType) -> Iterator[tuple[dict[str, Any], str]]:
+    """The globals that it may use: its own, and those of the user's modules that it names."""
+    if not trust.is_users(function) or type(function.__globals__) is not dict:
+        return
+    code, namespaces = function.__code__, [function.__globals__]
+    for position, namespace in enumerate(namespaces):
+        names = _names(code) if position else _global_names(code)
+        yield from ((namespace, name) for name in names)
+        for name in names:
+            module = namespace.get(name, sys.modules.get(name))  # or imported on the spot
+            is_users = type(module) is ModuleType and trust.is_users(module)
+            if is_users and not any(vars(module) is known for known in namespaces[1:]):
+                namespaces.append(vars(module))
+
+
+def reachable(root: Any, methods: bool = False) -> Iterator[Any]:
+    """The nearest objects that `root` holds, or that its code names.
+
+    Classes end the search, unless it is to go through the `methods` of the user's.
+    """
     queue, seen = deque([root]), {id(root)}
     while queue:
         value = queue.popleft()
@@ -58,9 +86,11 @@ def reachable(root: Any) -> Iterator[Any]:
         kind = type(value)
         if kind is FunctionType:
             parts = [*(value.__closure__ or ()), value.__defaults__]
-            if trust.is_users(value) and type(value.__globals__) is dict:
-                names = _names(value.__code__)
-                parts += [value.__globals__[name] for name in names & value.__globals__.keys()]
+            parts += [space[name] for space, name in _named_globals(value) if name in space]
+        elif methods and issubclass(kind, type) and trust.is_users(value):
+            parts = [*vars(value).values(), *value.__bases__]
+        elif kind is np.vectorize:
+            parts = [value.pyfunc]
         elif issubclass(kind, type | ModuleType | FrameType) or trust.is_library(kind.__module__):
             continue
         else:
@@ -74,18 +104,19 @@ def reachable(root: Any) -> Iterator[Any]:
 class UntracedCode:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.guards = trace, trace.guards
-        self.globals_read: set[tuple[int, str]] = set()
-        self.objects: dict[int, Any] = {}  # the mutable ones that such code can reach
         self._arrays: list[Any] = []
+        self._shares_input = False
         self._visited: set[Any] = set()
         self._conditions: list[str] = []
-        trace.held += self.objects, self._arrays
+        self.shared = SharedState()
+        trace.held += self.shared.reached, self.shared.copies, self._arrays
 
     def guard_class(self, kind: type) -> None:
         if kind not in self._visited:
             first = len(self.guards.required)
             self._guard_class(kind)
             self._conditions += list(self.guards.required)[first:]
+            self._catch_up()
 
     def has_changed(self) -> bool:
         """What such code changes, it changes for real, so a launcher could not replay it."""
@@ -118,8 +149,8 @@ class UntracedCode:
         guards = self.guards
         if trust.is_plain(value, (tuple, list, dict, set, frozenset)):
             guards.require_equal(expression, value)
-            if isinstance(value, list | dict | set):
-                self.objects[id(value)] = value
+            if isinstance(value, tuple | list | dict | set):
+                self.shared.reach(p for p in reachable(value) if type(p) in (list, dict, set))
             return
         guards.require_same(expression, value)
         if trust.is_jitted(value):
@@ -150,18 +181,28 @@ class UntracedCode:
             or (callable(value) and trust.is_pure(value))
         ):
             self.trace.cannot_cache(f"uses a class whose code can reach a {type(value).__name__}")
-            self.note_foreign(value)
+            self._reach(value)
 
     def note_foreign(self, value: Any) -> None:
-        """Untraced code could read or change an array that it shares, so nothing may wait."""
-        for part in reachable(value):
-            self.objects[id(part)] = part
+        self._reach(value)
+        self._catch_up()
+
+    def _reach(self, value: Any) -> None:
+        for part in reachable(value, methods=True):
+            self.shared.reach([part])
             if type(part) is FunctionType:
-                self.globals_read |= {(id(part.__globals__), n) for n in _names(part.__code__)}
+                for namespace, name in _named_globals(part):
+                    self.shared.reach_global(namespace, name)
             elif library_of(part) and (type(part) is not Array or part._trace is None):
                 self._arrays.append(part)
-                shares = any(_may_share(part, item.array) for item in self.trace.inputs)
-                self.trace.runs_each_operation |= shares
+                self._shares_input |= any(_may_share(part, i.array) for i in self.trace.inputs)
+
+    def _catch_up(self) -> None:
+        """Untraced code could read or change an array that it shares, so nothing may wait."""
+        if self._shares_input and not self.trace.runs_each_operation:
+            self.trace.runs_each_operation = True
+            if self.trace.operations:
+                self.trace.flush("shares an array with code that is not traced")
 
     def note_input(self, array: Any) -> None:
         self.trace.runs_each_operation |= any(_may_share(array, other) for other in self._arrays)
@@ -176,13 +217,15 @@ class UntracedCode:
         if not trust.is_pure(module):
             if dynamic := sorted(names & {"getattr", "hasattr", "vars", "__dict__"}):
                 self.trace.cannot_cache(f"uses a class whose code uses a module and {dynamic[0]}")
-            self._guard_globals(vars(module), names)
+            self._guard_globals(vars(module), names, names)
         elif impure := sorted(names & trust.IMPURE_NAMES & set(dir(module))):
             self.trace.cannot_cache(f"uses a class whose code uses {module.__name__}.{impure[0]}")
 
-    def _guard_globals(self, namespace: dict[str, Any], names: frozenset[str]) -> None:
-        for name in sorted(names & namespace.keys()):
-            self.globals_read.add((id(namespace), name))
+    def _guard_globals(
+        self, namespace: dict[str, Any], used: frozenset[str], names: frozenset[str]
+    ) -> None:
+        for name in sorted(used & namespace.keys()):
+            self.shared.reach_global(namespace, name)
             self._guard(
                 namespace[name],
                 f"{self.guards.names.name(namespace)}[{self.guards.names.name(name)}]",
@@ -198,11 +241,12 @@ class UntracedCode:
         source, code = self.guards.names.name(function), function.__code__
         self.guards.require_same(f"{source}.__code__", code)
         names = _names(code)
-        self._guard_globals(function.__globals__, names)
+        self._guard_globals(function.__globals__, _global_names(code), names)
         for name in ("__defaults__", "__kwdefaults__"):
             self._guard_named(getattr(function, name), f"{source}.{name}", names)
         self._guard_named(function.__dict__, f"{source}.__dict__", names)
         self._guard_imports(code, names)
+        self.shared.reach(function.__closure__ or ())
         for position, cell in enumerate(function.__closure__ or ()):
             if cell != CellType():
                 self._guard(

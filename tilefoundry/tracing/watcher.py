@@ -5,6 +5,7 @@ stand-ins inside. Objects and modules are wrapped, so that only what is read is 
 in the stand-ins, and the launcher replays them.
 """
 
+import dis
 import enum
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from tilefoundry._jit.errors import TileFoundryError, UnsupportedError
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop import library_of
 from tilefoundry.interop.library import Library
@@ -24,7 +26,13 @@ from tilefoundry.tracing.effects import Effects
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.namespaces import GlobalsView, ModuleView
 from tilefoundry.tracing.objects import JittedView, is_viewable, view_object
-from tilefoundry.tracing.randomness import GeneratorView, draw, is_generator
+from tilefoundry.tracing.randomness import (
+    GeneratorView,
+    draw,
+    generator_class_view,
+    is_generator,
+    is_generator_class,
+)
 from tilefoundry.tracing.scalars import Scalar, concrete, is_number, on_host
 from tilefoundry.tracing.trace import Trace
 from tilefoundry.tracing.untraced import UntracedCode, nested_code
@@ -32,6 +40,8 @@ from tilefoundry.tracing.untraced import UntracedCode, nested_code
 _MOST_NUMBERS = 64
 _MOST_ITEMS = 2048
 _CONTAINERS = (tuple, list, dict, frozenset, set)
+# Their results must stay views, and tracing the result of a NumPy function copies it.
+_VIEWS_OF_BUFFERS = ("frombuffer", "from_dlpack", "as_array")
 
 
 class NeedsPlainNumbers(BaseException):
@@ -44,8 +54,8 @@ class Watcher:
         self.effects = Effects(trace)
         self.untraced = UntracedCode(trace)
         self.has_scalars = False
-        trace.view, trace.before_fallback = self.inner, self._before_fallback
-        self._abandoned = self._finished = False
+        trace.view, trace.before_fallback = self._outermost, self._before_fallback
+        self._abandoned = self._finished = self._may_have_written = False
         self.held_by_views: list[dict[str, Any]] = []
         self._seen: dict[int, tuple[str, Any, Any]] = {}
         trace.held += self._seen, self.guards.names
@@ -54,6 +64,10 @@ class Watcher:
 
     def _before_fallback(self) -> None:
         """Stand-ins for numbers gain nothing in a trace that is not kept, and could get out."""
+        self._may_have_written |= any(memory.is_written for memory in self.trace.real)
+        self._want_plain_numbers()
+
+    def _want_plain_numbers(self) -> None:
         if self.has_scalars and not self._finished and not self.trace.uncached_because:
             self._abandoned |= not self.untraced.has_changed()
             if self._abandoned:
@@ -80,6 +94,36 @@ class Watcher:
             return self._seen[id(value)][2]
         return self.remember(value, source, self._stand_in(value, source))
 
+    def _outermost(self, function: Any) -> Any:
+        self.trace.view = self.inner
+        return partial(self._call, self.inner(function))
+
+    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """What was written before an exception stays, as in Python. Bad input harms nothing.
+
+        Once a write may have run, though, the only consistent state is the one that NumPy leaves.
+        """
+        try:
+            with self.untraced.shared.watching():
+                return function(*args, **kwargs)
+        except (Exception, SystemExit) as error:
+            if type(error) is ValueError and any(memory.exposed for memory in self.trace.real):
+                error.add_note("Under tf.jit, code that is not traced gets arrays read-only.")
+            if not isinstance(error, TileFoundryError) or self._may_have_written:
+                self._want_plain_numbers()  # a stand-in may itself be the cause
+                if self.trace.may_run:
+                    self._settle(error)
+            raise
+
+    def _settle(self, error: BaseException) -> None:
+        """Ends the call as if it had returned what `error` carries."""
+        self.trace.uncached_because = self.trace.uncached_because or "raises an exception"
+        ours = isinstance(error, TileFoundryError)
+        launcher, ending = self.finish(None if ours else (error.args, tuple(vars(error).items())))
+        if carried := launcher.run(launcher.lines() + ending):
+            object.__setattr__(error, "args", carried[0])
+            vars(error).update(carried[1])
+
     def inner(self, function: Any) -> Any:
         """The stand-in of what a decorator wraps, which traced code may itself have made."""
         made = function
@@ -95,6 +139,7 @@ class Watcher:
         if self._abandoned:
             raise NeedsPlainNumbers
         self._finished = True
+        self.untraced.shared.check_originals()
         if self.untraced.has_changed():
             self.trace.cannot_cache("changes a class, or state that the code of a class uses")
         # Each got a stand-in of its own, which `is` can tell, and so can a write.
@@ -130,6 +175,7 @@ class Watcher:
                 return value
             shadow = value.copy()
             self.effects.watch_set(source, shadow)
+            self.untraced.shared.copied(value, shadow)
             return shadow
         if kind is FunctionType and trust.is_users(value):
             return self._function(value, source)
@@ -190,6 +236,10 @@ class Watcher:
             return GeneratorView(self, value)
         if is_generator(getattr(value, "__self__", None) if isroutine(value) else None):
             return partial(draw, self, value)
+        if value is np.errstate or value is np.seterr:
+            return partial(_without_traps, value)
+        if is_generator_class(value):
+            return generator_class_view(self, value)
         if isinstance(value, type | np.ufunc) or not callable(value):
             return value
         package = trust.package_of(value if pure else getattr(value, "__self__", None) or value)
@@ -197,7 +247,7 @@ class Watcher:
             return lambda *args, **kwargs: on_host(
                 partial(value, **kwargs) if kwargs else value, *args
             )
-        if package != "numpy" or not isroutine(value):
+        if package != "numpy" or not isroutine(value) or value.__name__ in _VIEWS_OF_BUFFERS:
             return value
         draws = "random" in str(getattr(value, "__module__", ""))
         call = partial(draw, self, value) if draws else partial(DISPATCH["function"], value)
@@ -245,6 +295,7 @@ class Watcher:
         shadow = self.remember(value, source, [] if kind is list else deque(maxlen=value.maxlen))
         shadow += self._items(value, source)
         self.effects.watch_sequence(source, shadow)
+        self.untraced.shared.copied(value, shadow)
         return shadow
 
     def _mapping(self, value: Any, source: str) -> Any:
@@ -262,6 +313,7 @@ class Watcher:
         items = self._items(values, guards.bind(f"tuple({source}.values())", values))
         shadow.update(zip(keys, items, strict=True))
         self.effects.watch_dict(source, shadow)
+        self.untraced.shared.copied(value, shadow)
         return shadow
 
     def globals_view(self, real: dict[str, Any]) -> GlobalsView:
@@ -310,13 +362,28 @@ class Watcher:
         else:
             self.guards.require(f"{source} == {self.guards.names.name(CellType())}")
         self.effects.watch_cell(source, shadow)
+        self.untraced.shared.copied(cell, shadow)
 
     def _prepare(self, code: CodeType, namespace: GlobalsView) -> None:
         for inner in nested_code(code):
             self.trace.literals.update(c for c in inner.co_consts if type(c) in (int, float))
+            if dis.opmap["STORE_GLOBAL"] in inner.co_code[::2]:
+                for step in dis.get_instructions(inner):
+                    if step.opname == "STORE_GLOBAL":
+                        namespace.may_assign(step.argval)
             if not inner.co_flags & CO_OPTIMIZED:  # a class body looks in the dict itself
                 for name in inner.co_names:
                     namespace.get(name)
+
+
+def _without_traps(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not {"raise", "call", "log"}.isdisjoint(
+        x for x in (*args, *kwargs.values()) if type(x) is str
+    ):
+        raise UnsupportedError(
+            "kernels cannot trap floating-point errors", "Test the result with np.isfinite."
+        )
+    return function(*args, **kwargs)
 
 
 def _is_key(value: Any) -> bool:
