@@ -118,7 +118,10 @@ class _Viewed:
             is_static = isinstance(found, staticmethod)
             return function if is_static else MethodType(function, watcher.foreign(type(self.real)))
         if isinstance(found, FunctionType) or trust.is_jitted(found):
-            return MethodType(watcher.view(found, self._definition(classes, name)), view)
+            method = MethodType(watcher.view(found, self._definition(classes, name)), view)
+            if name == "__array__":  # NumPy takes only its own arrays from it
+                return lambda *args, **kwargs: np.asarray(method(*args, **kwargs))
+            return method
         if _is_users_descriptor(found, "__get__"):
             descriptor = watcher.view(found, self._definition(classes, name))
             return descriptor.__get__(view, type(self.real))
@@ -235,8 +238,7 @@ def view_object(watcher: Watcher, real: Any, source: str) -> Any:
         def method(view: Any, /, *args: Any, **kwargs: Any) -> Any:
             if viewed.has_escaped:
                 return getattr(kind, name)(viewed.real, *args, **kwargs)
-            result = viewed.member(view, kind.__mro__, name)(*args, **kwargs)
-            return np.asarray(result) if name == "__array__" else result  # NumPy takes only its own
+            return viewed.member(view, kind.__mro__, name)(*args, **kwargs)
 
         return method
 
