@@ -1,6 +1,7 @@
 """State that both the traced function and code that is not traced use."""
 
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -93,6 +94,20 @@ def test_a_shared_variable_is_refused():
 
     with pytest.raises(tf.UnsupportedError, match="code that is not traced"):
         tf.jit(lambda x: (Doubler(), x * k))(X)
+
+
+@pytest.mark.parametrize("make", [threading.Lock, threading.RLock, threading.Condition])
+def test_a_lock_that_would_cover_nothing_is_refused(make):
+    state = {"lock": make(), "total": np.zeros(4)}
+
+    @tf.jit
+    def f(x):
+        with state["lock"]:
+            state["total"] += x
+
+    with pytest.raises(tf.UnsupportedError, match="around the call"):
+        f(X)
+    assert tf.jit(lambda: state["lock"], strict=True)() is state["lock"]
 
 
 def test_untraced_code_reads_what_was_written(play, module):

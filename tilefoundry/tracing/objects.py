@@ -299,6 +299,17 @@ class JittedView:
         self._tf_parts[-1][name] = value
 
 
+class LockView:
+    """The reads and writes that a lock should cover would run only after its release."""
+
+    def acquire(self, *_: Any, **__: Any) -> None:
+        raise UnsupportedError(
+            "a lock cannot be taken inside a decorated function", "Take it around the call."
+        )
+
+    __enter__ = __exit__ = release = locked = acquire
+
+
 class SuperView:
     """`super()` whose methods are traced like the object's own."""
 

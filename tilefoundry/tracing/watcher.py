@@ -7,6 +7,7 @@ in the stand-ins, and the launcher replays them.
 
 import dis
 import enum
+import threading
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial, update_wrapper
@@ -25,7 +26,7 @@ from tilefoundry.tracing import trust
 from tilefoundry.tracing.effects import Effects
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.namespaces import GlobalsView, ModuleView
-from tilefoundry.tracing.objects import JittedView, is_viewable, view_object
+from tilefoundry.tracing.objects import JittedView, LockView, is_viewable, view_object
 from tilefoundry.tracing.randomness import (
     GeneratorView,
     draw,
@@ -39,6 +40,7 @@ from tilefoundry.tracing.untraced import UntracedCode, nested_code
 
 _MOST_NUMBERS = 64
 _MOST_ITEMS = 2048
+_LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition)
 _CONTAINERS = (tuple, list, dict, frozenset, set)
 # Their results must stay views, and tracing the result of a NumPy function copies it.
 _VIEWS_OF_BUFFERS = ("frombuffer", "from_dlpack", "as_array")
@@ -194,6 +196,8 @@ class Watcher:
         if trust.is_jitted(value):
             guards.require_same(source, value)
             return JittedView(self, value, source)
+        if kind in _LOCKS:
+            return LockView()
         if is_viewable(value):
             return view_object(self, value, source)
         if isinstance(value, ModuleType | type) or callable(value):
