@@ -1,22 +1,31 @@
 """The whole compiler, as a list of passes from a graph to kernels."""
 
+from __future__ import annotations
+
 import os
 import re
 import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from itertools import count
+from typing import TypeAlias, TypeVar
 
 from tilefoundry._jit import schedules
+from tilefoundry._jit.errors import UnsupportedError
 from tilefoundry._jit.fusion.fuse import fuse, strided_base
 from tilefoundry._jit.fusion.group import Group
+from tilefoundry._jit.fusion.segments import Repeated, Segment, segments
 from tilefoundry._jit.fusion.split import split_long_reductions
 from tilefoundry._jit.graph import simplify
-from tilefoundry._jit.graph.node import Graph, Kind, Node, memory_of
+from tilefoundry._jit.graph.node import Graph, Kind, Node, enclosing, memory_of
 from tilefoundry._jit.graph.placed import Placed
 from tilefoundry._jit.kernel import ir
+from tilefoundry._jit.layouts.index import Var
+from tilefoundry._jit.layouts.mesh import UnplaceableError
 from tilefoundry._jit.lowering.lower import lower
 from tilefoundry._jit.packing import pack
+from tilefoundry._jit.regions import place_region
 from tilefoundry._jit.target import Target
 
 Stage = TypeVar("Stage")
@@ -79,25 +88,68 @@ class Product:
 
 
 @dataclass(frozen=True)
+class HostLoop:
+    """Its kernels take the counters of all the loops around them as their last arguments."""
+
+    trips: Var
+    steps: tuple[Step, ...]
+
+    def makes(self, memory: Node) -> bool:
+        """Whether each trip has that memory anew."""
+        return any(scope.trips == self.trips for scope in enclosing(memory.scope))
+
+    def __str__(self) -> str:
+        body = "\n\n".join(map(str, self.steps)).replace("\n", "\n    ")
+        return f"{self.trips.extent} times:\n    {body}"
+
+
+Step: TypeAlias = Launch | Product | HostLoop
+
+
+def _leaves(steps: Iterable[Step]) -> Iterator[Launch | Product]:
+    for step in steps:
+        yield from _leaves(step.steps) if isinstance(step, HostLoop) else [step]
+
+
+@dataclass(frozen=True)
 class Plan:
     graph: Graph
     target: Target
-    steps: tuple[Launch | Product, ...]
+    steps: tuple[Step, ...]
     notes: tuple[str, ...] = ()
 
     @property
     def kernels(self) -> list[Launch]:
-        return [step for step in self.steps if isinstance(step, Launch)]
+        return [step for step in _leaves(self.steps) if isinstance(step, Launch)]
 
     @cached_property
     def scratch(self) -> dict[Node, int]:
         """Where each temporary lies in the call's scratch memory."""
-        results = {memory_of(result) for result in self.graph.results}
+        results, clock = {memory_of(result) for result in self.graph.results}, count()
         lifetimes: dict[Node, tuple[int, int, int]] = {}
-        for number, step in enumerate(self.steps):
-            for node in step.operands:
+
+        def use(nodes: Iterable[Node], first: int, last: int) -> None:
+            for node in nodes:
                 if node.kind not in (Kind.BUFFER, Kind.SCALAR) and node not in results:
-                    lifetimes[node] = node.nbytes, lifetimes.get(node, (0, number))[1], number
+                    lifetimes[node] = (
+                        node.nbytes,
+                        min(first, lifetimes.get(node, (0, first))[1]),
+                        last,
+                    )
+
+        def visit(step: Step) -> None:
+            now = next(clock)
+            if not isinstance(step, HostLoop):
+                use(step.operands, now, now)
+                return
+            for inner in step.steps:
+                visit(inner)
+            used = dict.fromkeys(node for leaf in _leaves([step]) for node in leaf.operands)
+            use((node for node in used if not step.makes(node)), now, next(clock))
+
+        for step in self.steps:
+            visit(step)
+        use(filter(None, [self.graph.flag]), 0, next(clock))
         return pack(lifetimes, alignment=256)
 
     @property
@@ -112,21 +164,56 @@ class Plan:
         return "\n\n".join(["\n".join([head, *self.notes]), *map(str, self.steps)])
 
 
-def make_plan(graph: Graph, target: Target) -> Plan:
-    graph = _dumped("traced", graph)
-    graph = simplify.drop_placements(graph)
-    graph = simplify.expand_products(graph, target)
-    graph = split_long_reductions(graph, target)
-    graph = _dumped("simplified", simplify.share_equal_nodes(graph))
-    name = "tf_" + re.sub(r"[^A-Za-z0-9]+", "_", graph.name).strip("_")[:64]
-    steps: list[Launch | Product] = []
-    for step in fuse(graph):
-        if isinstance(step, Group):
-            placed = _dumped("placed", schedules.place(step, target))
-            steps.append(Launch(placed, _dumped("lowered", lower(name, placed, target)), target))
+def make_plan(graph: Graph, target: Target, strict: bool = False) -> Plan:
+    """A mesh that no launch can follow is left to the scheduler, unless `strict`."""
+    graph, notes = _dumped("traced", graph), list[str]()
+    graph = simplify.drop_placements(graph, lambda _: not target.is_gpu)
+    while True:
+        simple = simplify.expand_products(graph, target)
+        simple = split_long_reductions(simple, target)
+        simple = _dumped("simplified", simplify.share_equal_nodes(simple))
+        try:
+            return Plan(
+                simple, target, tuple(_steps(segments(simple), simple.name, target)), tuple(notes)
+            )
+        except _UnplacedError as error:
+            region, cause = error.args
+            if strict:
+                raise UnsupportedError(
+                    cause, "With strict=False the scheduler places it.", region.location
+                ) from None
+            notes.append(f"The scheduler placed this mesh, because {cause}:\n{region.location}")
+            graph = simplify.drop_placements(graph, lambda scope, region=region: scope is region)  # type: ignore[misc]
+
+
+class _UnplacedError(Exception):
+    """The arguments are a region, and why no launch can follow it."""
+
+
+def _steps(
+    parts: Iterable[Segment | Repeated], name: str, target: Target, counters: tuple[Var, ...] = ()
+) -> Iterator[Step]:
+    def launch(placed: Placed) -> Launch:
+        symbol = "tf_" + re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:64]
+        kernel = lower(symbol, _dumped("placed", placed), target, counters)
+        return Launch(placed, _dumped("lowered", kernel), target)
+
+    for part in parts:
+        if isinstance(part, Repeated):
+            body = _steps(part.body, name, target, (*counters, part.trips))
+            yield HostLoop(part.trips, tuple(body))
+        elif part.region:
+            try:
+                yield from map(launch, place_region(part, target))
+            except UnplaceableError as error:
+                raise _UnplacedError(part.region, str(error)) from None
         else:
-            steps.append(Product(step))
-    return Plan(graph, target, tuple(steps))
+            for step in fuse(part.exported, part.is_given):
+                yield (
+                    launch(schedules.place(step, target))
+                    if isinstance(step, Group)
+                    else Product(step)
+                )
 
 
 def _dumped(title: str, stage: Stage) -> Stage:

@@ -87,12 +87,14 @@ class Function:
         launcher.trace.release()
         choice = launcher.choice
         plan = make_plan(
-            launcher.graph, target_of(choice) if target == "auto" else target_named(target)
+            launcher.graph,
+            target_of(choice) if target == "auto" else target_named(target),
+            choice.strict,
         )
         notes = [f"A call runs on the {choice.backend} back end: {choice.reason}."]
         if reason := launcher.trace.uncached_because:
             notes.append(f"It is traced on every call, because it {reason}.")
-        return replace(plan, notes=tuple(notes))
+        return replace(plan, notes=(*notes, *plan.notes))
 
     def inlined(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Runs the stand-in of this function as part of the active trace."""

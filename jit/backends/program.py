@@ -1,6 +1,7 @@
 """A plan as one flat Python function: `run(stream, *parameters, *results)`."""
 
-from collections.abc import Callable, Sequence
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -11,7 +12,7 @@ from tilefoundry._jit.fusion.fuse import strided_base
 from tilefoundry._jit.graph import reference
 from tilefoundry._jit.graph.node import Graph, Kind, Node, memory_of
 from tilefoundry._jit.layouts import index as ix
-from tilefoundry._jit.plan import Launch, Plan, Product
+from tilefoundry._jit.plan import HostLoop, Launch, Plan, Product, Step
 from tilefoundry._jit.target import Target
 
 Runner: TypeAlias = Callable[..., None]
@@ -28,6 +29,9 @@ class Backend(Protocol):
 
     def release(self, token: Any, stream: int) -> None: ...
 
+    def read_flag(self, address: int, stream: int) -> int:
+        """An int32, once the work so far is done."""
+
 
 class OnHost:
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
@@ -37,6 +41,9 @@ class OnHost:
     def release(self, token: Any, stream: int) -> None:
         """The lease ends with the call that holds it."""
 
+    def read_flag(self, address: int, stream: int) -> int:
+        return ctypes.c_int32.from_address(address).value
+
 
 def assemble(plan: Plan, backend: Backend) -> Runner:
     names = Namespace()
@@ -44,10 +51,22 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
     where = {node: f"a{position}" for position, node in enumerate(given)}
     where |= {node: f"scratch + {offset}" for node, offset in plan.scratch.items()}
     kernels = iter(backend.load(plan.kernels))
-    lines = []
-    for step in plan.steps:
-        runner = next(kernels) if isinstance(step, Launch) else _product_runner(step)
-        lines.append(f"{names.name(runner)}(stream, {', '.join(where[x] for x in step.operands)})")
+
+    def calls(steps: Sequence[Step], counters: tuple[str, ...]) -> Iterator[str]:
+        for step in steps:
+            if isinstance(step, HostLoop):
+                yield f"for {step.trips} in range({step.trips.lo}, {step.trips.hi + 1}):"
+                body = list(calls(step.steps, (*counters, step.trips.name))) or ["pass"]
+                yield from (f"    {line}" for line in body)
+                continue
+            runner = next(kernels) if isinstance(step, Launch) else _product_runner(step, counters)
+            arguments = ("stream", *(where[x] for x in step.operands), *counters)
+            yield f"{names.name(runner)}({', '.join(arguments)})"
+
+    lines = list(calls(plan.steps, ()))
+    if plan.graph.flag:
+        flag = f"{names.name(backend.read_flag)}({where[plan.graph.flag]}, stream)"
+        lines.append(f"{names.name(plan.graph.raise_fault)}({flag})")
     if plan.scratch:
         lines = [
             f"scratch, token = {names.name(backend.allocate)}({plan.scratch_bytes}, stream)",
@@ -59,19 +78,23 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
     return names.function(["stream", *(f"a{position}" for position in range(len(given)))], lines)
 
 
-def _product_runner(product: Product) -> Runner:
-    def locator(operand: Node) -> Callable[[int], Any]:
+def _product_runner(product: Product, counters: Sequence[str]) -> Runner:
+    def locator(operand: Node) -> Callable[[int, dict[str, int]], Any]:
         base, at = strided_base(operand), ix.identity(operand.shape)
         address = ix.address(at if base is operand else operand.detail, base.shape)
-        strides = [address.terms.get(var, 0) for var in ix.axis_vars(operand.shape)]
-        offset = address.const * operand.dtype.itemsize
-        return lambda start: array_at(start + offset, operand.dtype, operand.shape, strides)
+        axes, dtype = ix.axis_vars(operand.shape), operand.dtype
+        strides = [address.terms.get(var, 0) for var in axes]
+        offset = address.substitute(dict.fromkeys(axes, 0)) * dtype.itemsize
+        return lambda start, trips: array_at(
+            start + offset.evaluate(trips), dtype, operand.shape, strides
+        )
 
     left, right, result = map(locator, (*product.node.inputs, product.node))
 
-    def run(stream: int, a: int, b: int, out: int) -> None:
+    def run(stream: int, a: int, b: int, out: int, *numbers: int) -> None:
+        trips = dict(zip(counters, numbers, strict=True))
         with np.errstate(all="ignore"):
-            np.matmul(left(a), right(b), out=result(out))
+            np.matmul(left(a, trips), right(b, trips), out=result(out, trips))
 
     return run
 
@@ -85,13 +108,12 @@ def reference_runner(graph: Graph) -> Runner:
             value if is_scalar else array_at(value, node.dtype, node.shape)
             for node, is_scalar, value in zip(nodes, scalars, arguments, strict=True)
         ]
-        values = [np.array(value) for value in reference.evaluate(graph, given[:count])]
-        results = len(graph.results)
-        for destination, value in zip(given[count:], values[:results], strict=True):
+        found = reference.Evaluation(graph, given[:count])
+        for destination, value in zip(given[count:], found.results, strict=True):
             destination[...] = value
-        for write, value in zip(graph.writes, values[results:], strict=True):
+        for parameter, value in found.writes.items():
             # Other threads may own the elements between those of a strided argument.
-            destination = given[graph.parameters.index(memory_of(write))]
-            np.copyto(destination, value, where=reference.touched(write))
+            destination = given[graph.parameters.index(parameter)]
+            np.copyto(destination, value, where=found.stored[parameter])
 
     return run

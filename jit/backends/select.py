@@ -6,10 +6,12 @@ import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from typing import Any
 
 from tilefoundry._jit.backends.program import Backend, Runner, assemble, reference_runner
 from tilefoundry._jit.errors import DeviceError
 from tilefoundry._jit.graph.node import Graph, Kind, memory_of, ordered
+from tilefoundry._jit.graph.simplify import checks_alone, without_checks
 from tilefoundry._jit.ops.table import OPS
 from tilefoundry._jit.plan import make_plan
 from tilefoundry._jit.target import Target
@@ -29,6 +31,7 @@ class Choice:
     backend: str
     gpu: int | None  # where the kernels run, if on a GPU
     reason: str = field(compare=False)
+    strict: bool = False
 
 
 def choose(graph: Graph, backend: str, data_on: int | None) -> Choice:
@@ -91,7 +94,20 @@ def _runner(keyed: _Keyed, choice: Choice) -> Runner:
     if choice.backend == "reference":
         return reference_runner(keyed.graph)
     backend = _backend(choice)
-    return assemble(make_plan(keyed.graph, backend.target), backend)
+    graph = keyed.graph
+    if not (graph.checks and graph.writes):
+        return assemble(make_plan(graph, backend.target, choice.strict), backend)
+    # A fault must leave the arguments unharmed, so it is looked for before anything is written.
+    check, work = (
+        assemble(make_plan(part, backend.target, choice.strict), backend)
+        for part in (checks_alone(graph), without_checks(graph))
+    )
+
+    def run(stream: int, *arguments: Any) -> None:
+        check(stream, *arguments[: len(graph.parameters)])
+        work(stream, *arguments)
+
+    return run
 
 
 def target_of(choice: Choice) -> Target:

@@ -1,8 +1,8 @@
 """Runs a program whose data is partly on the other side of the bus."""
 
+import ctypes
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,11 @@ from tilefoundry._cuda_runtime import staging
 from tilefoundry._cuda_runtime.device import Device
 from tilefoundry._jit.backends.host_memory import Lease, array_at
 from tilefoundry._jit.backends.program import Runner
-from tilefoundry._jit.graph import reference
-from tilefoundry._jit.graph.node import Graph, Node, memory_of
+from tilefoundry._jit.graph.node import Graph, Kind, Node, memory_of
+
+
+def _stores_all(write: Node) -> bool:
+    return write.kind is Kind.UPDATE and write.inputs[1].size == write.size
 
 
 def with_transfers(
@@ -22,20 +25,22 @@ def with_transfers(
     nodes, count = graph.parameters + graph.results, len(graph.parameters)
     writes = {memory_of(write): write for write in graph.writes}
     fetch, send = (staging.upload, staging.download)[:: 1 if runs_on_gpu else -1]
-    touched = cache(reference.touched)
+    # Other threads may own the elements between those of a strided argument.
+    sparse = {node for node, write in writes.items() if runs_on_gpu and not _stores_all(write)}
 
-    def write_back(node: Node, home: int, local: int, stream: int) -> None:
-        if not runs_on_gpu or writes[node].inputs[1].size == node.size:
+    def write_back(node: Node, home: int, local: int, before: Lease | None, stream: int) -> None:
+        if before is None:
             send(device, home, local, node.nbytes, stream)
             return
-        # Other threads may own the elements between those of a strided argument.
-        span = Lease(node.nbytes)
-        send(device, span.address, local, node.nbytes, stream)
-        old, new = (array_at(address, node.dtype, node.shape) for address in (home, span.address))
-        np.copyto(old, new, where=touched(writes[node]))
+        after, bits = Lease(node.nbytes), np.dtype(f"u{node.dtype.itemsize}")
+        send(device, after.address, local, node.nbytes, stream)
+        now, old, new = (
+            array_at(x, bits, node.shape) for x in (home, before.address, after.address)
+        )
+        np.copyto(now, new, where=old != new)
 
     def transferring(stream: int, *arguments: Any) -> None:
-        local, leases = list(arguments), []
+        local, leases, before = list(arguments), [], dict[int, Lease]()
         moved = [i for i, node in enumerate(nodes) if remote[i] and node.size]
         with ExitStack() as cleanup:
             for i in moved:
@@ -45,13 +50,17 @@ def with_transfers(
                 else:
                     leases.append(Lease(nodes[i].nbytes))
                     local[i] = leases[-1].address
+                if nodes[i] in sparse:
+                    before[i] = Lease(nodes[i].nbytes)
+                    ctypes.memmove(before[i].address, arguments[i], nodes[i].nbytes)
                 if i < count:
-                    fetch(device, local[i], arguments[i], nodes[i].nbytes, stream)
+                    source = before[i].address if i in before else arguments[i]
+                    fetch(device, local[i], source, nodes[i].nbytes, stream)
             run(stream, *local)
             for i in moved:
                 if i >= count:
                     send(device, arguments[i], local[i], nodes[i].nbytes, stream)
                 elif nodes[i] in writes:
-                    write_back(nodes[i], arguments[i], local[i], stream)
+                    write_back(nodes[i], arguments[i], local[i], before.get(i), stream)
 
     return transferring

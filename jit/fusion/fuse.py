@@ -1,6 +1,7 @@
 """Walks a graph from its results, and for each node decides: compute where used, or store?"""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -10,11 +11,10 @@ from tilefoundry._jit.fusion.group import (
     reduced_shape,
     store_address,
     stored_value,
-    variables,
 )
-from tilefoundry._jit.graph.node import Graph, Kind, Node, ordered
+from tilefoundry._jit.graph.node import Kind, Node, ordered
 from tilefoundry._jit.layouts import index as ix
-from tilefoundry._jit.layouts.index import Index
+from tilefoundry._jit.layouts.index import Index, variables
 from tilefoundry._jit.ops.table import OPS
 
 # Costs are in instructions for an element, as in the op table.
@@ -34,11 +34,14 @@ _IN_MEMORY = (Kind.BUFFER, Kind.EMPTY, Kind.UPDATE, Kind.DOT)
 Uses = dict[Group, dict[Index, None]]
 
 
-def fuse(graph: Graph) -> list[Group | Node]:
-    """The steps in running order: groups, and the nodes that a library computes."""
+def fuse(roots: Sequence[Node], is_given: Callable[[Node], bool]) -> list[Group | Node]:
+    """The steps in running order: groups, and the nodes that a library computes.
+
+    Given nodes are in memory already.
+    """
     isolated: set[Node] = set()
     while True:
-        fusion = _Fusion(graph, isolated)
+        fusion = _Fusion(roots, is_given, isolated)
         if not fusion.hazards:
             return fusion.steps[::-1]
         isolated |= fusion.hazards
@@ -53,11 +56,11 @@ class _Upstream:
     overwriter: Node | None  # the first later update of memory that the node reads
 
 
-def _survey(nodes: list[Node]) -> dict[Node, _Upstream]:
-    overwriters = {node.inputs[0]: node for node in nodes if node.kind is Kind.UPDATE}
+def _survey(nodes: list[Node], is_given: Callable[[Node], bool]) -> dict[Node, _Upstream]:
+    overwriters = {n.inputs[0]: n for n in nodes if n.kind is Kind.UPDATE and not is_given(n)}
     found: dict[Node, _Upstream] = {}
     for node in nodes:
-        if node.kind in _IN_MEMORY:
+        if node.kind in _IN_MEMORY or is_given(node):
             found[node] = _Upstream(_LOAD_COST, None, overwriters.get(node))
             continue
         sources = [found[source] for source in dict.fromkeys(node.inputs)]
@@ -79,7 +82,9 @@ def strided_base(operand: Node) -> Node:
     """The node from whose memory `operand` can be read with constant strides."""
     if operand.kind is Kind.VIEW:
         base = operand.inputs[0]
-        if all(isinstance(a, ix.Var) for a in ix.address(operand.detail, base.shape).terms):
+        address = ix.address(operand.detail, base.shape)
+        inside = address.lo >= 0 and address.hi < base.size
+        if inside and all(isinstance(atom, ix.Var) for atom in address.terms):
             return base
     return operand
 
@@ -87,14 +92,16 @@ def strided_base(operand: Node) -> Node:
 class _Fusion:
     """One attempt. An update that its own kernel would race with is reported in `hazards`."""
 
-    def __init__(self, graph: Graph, isolated: set[Node]) -> None:
-        nodes = ordered(graph.roots)
-        self.isolated = isolated
-        self.upstream = _survey(nodes)
+    def __init__(
+        self, roots: Sequence[Node], is_given: Callable[[Node], bool], isolated: set[Node]
+    ) -> None:
+        nodes = ordered(roots, stop=is_given)
+        self.isolated, self.is_given = isolated, is_given
+        self.upstream = _survey(nodes, is_given)
         self.steps: list[Group | Node] = []
         self.uses: dict[Node, Uses] = defaultdict(dict)
         # Nodes that must be in memory, with the lead of the first step that needs them there.
-        self.needed: dict[Node, int] = dict.fromkeys(graph.roots, -1)
+        self.needed: dict[Node, int] = dict.fromkeys(roots, -1)
         self.home: dict[Node, Group] = {}
         for node in reversed(nodes):
             self._decide(node, self.uses.pop(node, {}))
@@ -103,7 +110,9 @@ class _Fusion:
     def _decide(self, node: Node, uses: Uses) -> None:
         if node.size == 0:
             return
-        if node.kind is Kind.DOT:
+        if self.is_given(node):
+            pass
+        elif node.kind is Kind.DOT:
             for operand in node.inputs:
                 self._need(strided_base(operand), len(self.steps))
             self.steps.append(node)
@@ -130,6 +139,9 @@ class _Fusion:
         if node.kind is Kind.REDUCE and node not in group.unrolled:
             admitted = group.admit(node, indices[0])
             assert admitted
+        if node.kind is Kind.GATHER:
+            group.gathered.add(node.inputs[0])
+            self._need(node.inputs[0], group.lead)
         group.computed[node] = indices
         group.operations += len(indices) * (node.kind is Kind.MAP)
         for at in indices:
@@ -204,6 +216,8 @@ class _Fusion:
             return False
         if group in uses and (root.kind is Kind.UPDATE or list(uses[group]) != [at]):
             return False
+        if root.kind is Kind.UPDATE and len(root.inputs) > 2:
+            return False
         upstream = self.upstream[stored_value(root)]
         overwriter = None if root.kind is Kind.UPDATE else upstream.overwriter
         if overwriter and group.lead < self._lead(overwriter):
@@ -211,22 +225,24 @@ class _Fusion:
         return upstream.reduction is None or group.admit(upstream.reduction, at)
 
     def _store_update(self, update: Node, uses: Uses) -> None:
-        base, value = update.inputs
+        base, *operands = update.inputs
         group = self._house(update, uses)
         self._need(base, group.lead)
-        self._use(group, value, group.roots[update])
-        if update in self.isolated:
-            group.open = False
-            self._need(value, group.lead)
+        for operand in operands:
+            self._use(group, operand, group.roots[update])
+            if update in self.isolated:
+                group.open = False
+                self._need(operand, group.lead)
 
     def _races(self, update: Node) -> bool:
         """Whether the kernel reads what it overwrites, other than each element in its own place."""
         group, base = self.home[update], update.inputs[0]
         at = group.roots[update]
         written = store_address(update, at)
+        is_plain = len(update.inputs) == 2 and not update.detail.guard
         for read_at in group.loaded.get(base, ()):
             read = ix.address(read_at, base.shape)
-            in_place = read == written and variables(at) == set(group.axes)
+            in_place = is_plain and read == written and variables(at) == set(group.axes)
             if not (in_place or read.hi < written.lo or read.lo > written.hi):
                 return True
-        return False
+        return base in group.gathered

@@ -6,17 +6,13 @@ from math import prod
 from tilefoundry._jit.dtypes import Shape
 from tilefoundry._jit.graph.node import Kind, Node
 from tilefoundry._jit.layouts import index as ix
-from tilefoundry._jit.layouts.index import ZERO, Expr, Index, Var
+from tilefoundry._jit.layouts.index import ZERO, Expr, Guard, Index, Var, variables
 
 Axes = tuple[Var, ...]
 
 
 def extent(axes: Axes) -> int:
     return prod(axis.extent for axis in axes)
-
-
-def variables(index: Index) -> frozenset[Var]:
-    return frozenset[Var]().union(*(expr.variables for expr in index))
 
 
 def divisions(index: Index) -> int:
@@ -47,8 +43,14 @@ def stored_value(root: Node) -> Node:
 
 def store_address(root: Node, at: Index) -> Expr:
     if root.kind is Kind.UPDATE:
-        return ix.compose((root.detail,), root.inputs[1].shape, at)[0]
+        return ix.compose((root.detail.address,), root.inputs[1].shape, at)[0]
     return ix.address(at, root.shape)
+
+
+def store_guard(root: Node, at: Index) -> Guard:
+    if root.kind is Kind.UPDATE:
+        return ix.compose(root.detail.guard, root.inputs[1].shape, at)
+    return ()
 
 
 @dataclass(eq=False)
@@ -63,6 +65,7 @@ class Group:
     roots: dict[Node, Index] = field(default_factory=dict)
     computed: dict[Node, list[Index]] = field(default_factory=dict)
     loaded: dict[Node, list[Index]] = field(default_factory=dict)
+    gathered: set[Node] = field(default_factory=set)  # read at positions that data decides
     unrolled: set[Node] = field(default_factory=set)  # short reductions, written out in full
     operations: int = 0
 
@@ -117,14 +120,12 @@ class Group:
 
     def operands(self, node: Node, at: Index) -> list[tuple[Node, Index]]:
         """What computing `node` at `at` needs."""
-        if node.kind is Kind.VIEW:
-            return [(node.inputs[0], ix.compose(node.detail, node.shape, at))]
         if node in self.unrolled:
             positions = map(ix.as_expr, range(prod(reduced_shape(node))))
             return [(node.inputs[0], operand_index(node, at, k)) for k in positions]
         if node.kind is Kind.REDUCE:
             at = operand_index(node, at, self.column)
-        return [(source, at) for source in node.inputs]
+        return node.operands(at)
 
     def traffic(self) -> list[tuple[Node, Expr]]:
         """Each store, then each load, with its address."""

@@ -4,7 +4,7 @@ from math import prod
 
 from tilefoundry._jit.fusion.group import operand_index, reduced_shape, reduces_last_axis
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Graph, Kind, Node
+from tilefoundry._jit.graph.node import Graph, Kind, Node, region_of
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, ceil_div
 from tilefoundry._jit.ops.reducers import REDUCERS
@@ -14,7 +14,9 @@ from tilefoundry._jit.target import Target
 def split_long_reductions(graph: Graph, target: Target) -> Graph:
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
         node = build.rebuilt(node, inputs)
-        return _split(node, target) if node.kind is Kind.REDUCE else node
+        return (
+            _split(node, target) if node.kind is Kind.REDUCE and not region_of(node.scope) else node
+        )
 
     return graph.rewritten(rule)
 

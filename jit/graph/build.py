@@ -1,15 +1,27 @@
 """Constructors for nodes. Each folds what it can without changing a bit of the result."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tilefoundry._jit.dtypes import BOOL, I32, I64, DType, Shape
-from tilefoundry._jit.graph.node import Kind, Node, Reduction, Reshard
+from tilefoundry._jit.graph.node import (
+    OVERWRITABLE,
+    Kind,
+    Node,
+    Reduction,
+    Reshard,
+    Scope,
+    Store,
+    enclosing,
+    loaded_variable,
+    originating,
+)
 from tilefoundry._jit.layouts import index as ix
-from tilefoundry._jit.layouts.index import ZERO, Expr, Index
-from tilefoundry._jit.layouts.placement import Placement, Storage
+from tilefoundry._jit.layouts.index import ZERO, Expr, Index, Var
+from tilefoundry._jit.layouts.placement import Factors, Storage
 from tilefoundry._jit.ops.table import OPS
 
 
@@ -24,7 +36,23 @@ def iota(expr: Expr, shape: Shape, dtype: DType = I64) -> Node:
 def holds(condition: Expr, shape: Shape) -> Node:
     """Where `condition`, a function of the coordinates, is not negative."""
     dtype = I32 if max(-condition.lo, condition.hi) < 2**31 else I64
-    return apply("greater_equal", iota(condition, shape, dtype), constant(0, dtype, shape))
+    return compared("greater_equal", iota(condition, shape, dtype), 0)
+
+
+def where(condition: Node, chosen: Node | int, otherwise: Node | int) -> Node:
+    """Numbers take the dtype of the other branch, or else int64."""
+    branches = chosen, otherwise
+    dtype = next((x.dtype for x in branches if isinstance(x, Node)), I64)
+    nodes = (x if isinstance(x, Node) else constant(x, dtype, condition.shape) for x in branches)
+    return apply("where", condition, *nodes)
+
+
+def compared(op: str, node: Node, number: int) -> Node:
+    return apply(op, node, constant(number, node.dtype, node.shape))
+
+
+def all_of(conditions: Iterable[Node]) -> Node:
+    return functools.reduce(functools.partial(apply, "bitwise_and"), conditions)
 
 
 def apply(op: str, *inputs: Node) -> Node:
@@ -87,18 +115,50 @@ def dot(a: Node, b: Node) -> Node:
     return Node(Kind.DOT, (a, b), (*a.shape[:-1], b.shape[-1]), a.dtype)
 
 
-def update(base: Node, value: Node, address: Expr) -> Node:
-    """`base` must be a buffer, a copy, an empty or an update, and no later node may read it."""
-    return Node(Kind.UPDATE, (base, value), base.shape, base.dtype, address)
-
-
-def reshard(node: Node, placement: Placement, storage: Storage | None) -> Node:
-    detail = Reshard(placement, storage)
-    return Node(Kind.RESHARD, (node,), node.shape, node.dtype, detail)
-
-
-def rebuilt(node: Node, inputs: tuple[Node, ...]) -> Node:
-    """`node` over other inputs."""
+def gather(node: Node, shape: Shape, index: Index, loaded: Node) -> Node:
     if node.kind is Kind.VIEW:
-        return view(inputs[0], node.shape, node.detail)
-    return node.with_inputs(inputs)
+        node, index = node.inputs[0], ix.compose(node.detail, node.shape, index)
+    if loaded_variable(index) is None:
+        return view(node, shape, index)
+    return Node(Kind.GATHER, (node, loaded), shape, node.dtype, index)
+
+
+def owned(node: Node, scope: Scope | None) -> Node:
+    """`node` in memory that code in `scope` may overwrite."""
+    if node.kind in OVERWRITABLE:
+        return node
+    shared = [s for s in enclosing(scope) if s in enclosing(node.scope)]
+    with originating(node.origin._replace(scope=shared[-1] if shared else None)):
+        return copy(node)
+
+
+def update(base: Node, value: Node, store: Store, *loaded: Node) -> Node:
+    """No later node may read `base`."""
+    return Node(Kind.UPDATE, (base, value, *loaded), base.shape, base.dtype, store)
+
+
+def reshard(node: Node, factors: Sequence[Factors | None], storage: Storage | None) -> Node:
+    return Node(Kind.RESHARD, (node,), node.shape, node.dtype, Reshard(tuple(factors), storage))
+
+
+def version(kind: Kind, node: Node, *loop: Node) -> Node:
+    """A carry or a result."""
+    return Node(kind, (node, *loop), node.shape, node.dtype)
+
+
+def rebuilt(node: Node, inputs: tuple[Node, ...], detail: Any = None) -> Node:
+    """`node` over other inputs, and perhaps with another detail, from the current origin."""
+    detail = node.detail if detail is None else detail
+    if node.kind is Kind.VIEW:
+        return view(inputs[0], node.shape, detail)
+    return Node(node.kind, inputs, node.shape, node.dtype, detail)
+
+
+def detail_with(node: Node, values: Mapping[Var, Expr | int]) -> Any:
+    """The detail of `node`, with `values` in place of its variables."""
+    if not node.expressions:
+        return node.detail
+    first, *rest = exprs = ix.substituted(node.expressions, values)
+    if node.kind is Kind.UPDATE:
+        return node.detail._replace(address=first, guard=ix.unproven(rest))
+    return first if node.kind is Kind.IOTA else exprs

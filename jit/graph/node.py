@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from math import prod
 from typing import Any, NamedTuple
@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilefoundry._jit.dtypes import SHORT_NAME, DType, Shape
-from tilefoundry._jit.errors import Location
-from tilefoundry._jit.layouts.index import Var
-from tilefoundry._jit.layouts.mesh import Mesh
-from tilefoundry._jit.layouts.placement import Placement, Storage
+from tilefoundry._jit.errors import Location, TileFoundryError
+from tilefoundry._jit.layouts.index import Expr, Guard, Index, Var, compose
+from tilefoundry._jit.layouts.mesh import MeshAxis
+from tilefoundry._jit.layouts.placement import Factors, Storage
 
 
 class Kind(enum.Enum):
@@ -33,8 +33,20 @@ class Kind(enum.Enum):
     COPY = "copy"  # the same values in memory of their own
     REDUCE = "reduce"  # keeps the reduced axes, with extent 1: Reduction
     DOT = "dot"  # (..., m, k) by (..., k, n), with equal batch shapes
-    UPDATE = "update"  # the first input, with the second stored into it: the flat address, an Expr
+    GATHER = "gather"  # a view whose Index also has the variable LOADED, which is the second input
+    UPDATE = "update"  # the first input, with the second stored into it: Store
     RESHARD = "reshard"  # the same values on other units: Reshard
+    CARRY = "carry"  # the input's memory at the start of each trip of a loop
+    LOOP = "loop"  # ends a loop over its carries' last updates and its checks: who goes on, a Guard
+    RESULT = "result"  # the memory of a last update, after the loop that is the second input
+    CHECK = "check"  # a fault if the input is true: Fault
+
+
+LOADED = "loaded"
+# Versions of a memory that an earlier node owns.
+VERSIONS = (Kind.UPDATE, Kind.CARRY, Kind.RESULT)
+IN_MEMORY = (Kind.BUFFER, Kind.EMPTY, *VERSIONS)
+OVERWRITABLE = (Kind.RESHARD, *IN_MEMORY)
 
 
 class Parameter(NamedTuple):
@@ -47,25 +59,73 @@ class Reduction(NamedTuple):
     axes: tuple[int, ...]
 
 
-class Reshard(NamedTuple):
-    """Without a storage the value is not kept: its consumer computes it in this placement."""
+class Store(NamedTuple):
+    """An update's third input, if any, is the variable LOADED, and negative for no store."""
 
-    placement: Placement
+    address: Expr
+    guard: Guard = ()
+    own_axes: tuple[MeshAxis, ...] = ()  # along which the units may each have their own memory
+    rebinds: bool = False  # gives a carry its next value, and that value's states
+    contended: bool = False  # of several writers of an element, any may win
+    exclusive: bool = True  # an element has the same writer on every trip of the loops around
+
+
+class Reshard(NamedTuple):
+    """An axis without factors stays as it is. Without a storage the compiler chooses."""
+
+    factors: tuple[Factors | None, ...]
     storage: Storage | None
+
+
+class Fault(NamedTuple):
+    error: type[TileFoundryError]
+    cause: str
+    location: Location | None
+
+
+class Split(NamedTuple):
+    """`owner` gives the coordinate on `axis` of each element. It came from `factors`."""
+
+    axis: MeshAxis
+    owner: Expr
+    factors: Factors
 
 
 @dataclass(frozen=True, eq=False)
 class Scope:
-    """The inside of one `with` block over a mesh, or of one loop."""
+    """The inside of a loop over `trips`, or of a mesh whose CTAs would have `threads`."""
 
     parent: Scope | None
-    mesh: Mesh | None = None
+    axes: tuple[MeshAxis, ...] = ()
+    threads: int = 0
+    spans_threads: bool = False
     trips: Var | None = None
+    stages: int = 1
+    location: Location | None = None
+
+    @property
+    def form(self) -> Hashable:
+        return self.axes, self.threads, self.spans_threads, self.trips, self.stages
+
+
+def enclosing(scope: Scope | None) -> list[Scope]:
+    """From the outermost inwards."""
+    return [*enclosing(scope.parent), scope] if scope else []
+
+
+def open_axes(scope: Scope | None) -> tuple[MeshAxis, ...]:
+    return tuple(axis for outer in enclosing(scope) for axis in outer.axes)
+
+
+def region_of(scope: Scope | None) -> Scope | None:
+    """The outermost mesh."""
+    return next((outer for outer in enclosing(scope) if outer.threads), None)
 
 
 class Origin(NamedTuple):
     location: Location | None = None
     scope: Scope | None = None
+    splits: tuple[Split, ...] = ()  # known once the units are revealed
 
 
 _origin = ContextVar("origin", default=Origin())  # noqa: B039
@@ -100,6 +160,18 @@ class Node:
         return self.origin.location
 
     @property
+    def scope(self) -> Scope | None:
+        return self.origin.scope
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        if self.kind is Kind.UPDATE:
+            return (self.detail.address, *self.detail.guard)
+        if self.kind is Kind.IOTA:
+            return (self.detail,)
+        return self.detail if self.kind in (Kind.VIEW, Kind.GATHER, Kind.LOOP) else ()
+
+    @property
     def size(self) -> int:
         return prod(self.shape)
 
@@ -111,6 +183,12 @@ class Node:
     def value(self) -> Any:
         """A constant's value."""
         return np.frombuffer(self.detail, self.dtype)[0]
+
+    def operands(self, at: Index) -> list[tuple[Node, Index]]:
+        """What its element at `at` is computed from, apart from what a gather fetches."""
+        if self.kind is Kind.VIEW:
+            at = compose(self.detail, self.shape, at)
+        return [(source, at) for source in self.inputs[self.kind is Kind.GATHER :]]
 
     def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
         return Node(self.kind, inputs, self.shape, self.dtype, self.detail, self.origin)
@@ -138,9 +216,13 @@ def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -
 
 def memory_of(node: Node) -> Node:
     """The node whose memory a chain of updates writes."""
-    while node.kind is Kind.UPDATE:
+    while node.kind in VERSIONS:
         node = node.inputs[0]
     return node
+
+
+def loaded_variable(expressions: Iterable[Expr]) -> Var | None:
+    return next((v for expr in expressions for v in expr.variables if v.name == LOADED), None)
 
 
 def listing(roots: Iterable[Node]) -> str:
@@ -158,16 +240,25 @@ class Graph:
     """Runs as `run(*parameters, *results)`, with an address for each buffer and each result.
 
     `results` fill fresh row-major memory. `writes` are the last updates of buffer parameters.
+    `checks` set `flag` to the number, from 1, of one of `faults`.
     """
 
     name: str
     parameters: tuple[Node, ...]
     results: tuple[Node, ...]
     writes: tuple[Node, ...]
+    checks: tuple[Node, ...] = ()
+    flag: Node | None = None
+    faults: tuple[Fault, ...] = ()
 
     @property
     def roots(self) -> tuple[Node, ...]:
-        return self.results + self.writes
+        return self.results + self.writes + self.checks
+
+    def raise_fault(self, flag: int) -> None:
+        if flag:
+            error, cause, location = self.faults[flag - 1]
+            raise error(cause, location=location)
 
     def rewritten(self, rule: Callable[[Node, tuple[Node, ...]], Node]) -> Graph:
         """Builds each node anew, in order, as `rule(node, its new inputs)`."""
@@ -176,8 +267,14 @@ class Graph:
             if node not in new:
                 with originating(node.origin):
                     new[node] = rule(node, tuple(new[source] for source in node.inputs))
-        results, writes = (tuple(new[n] for n in nodes) for nodes in (self.results, self.writes))
-        return Graph(self.name, self.parameters, results, writes)
+        return self.mapped(new)
+
+    def mapped(self, new: Mapping[Node, Node]) -> Graph:
+        results, writes, checks = (
+            tuple(new[node] for node in nodes) for nodes in (self.results, self.writes, self.checks)
+        )
+        flag = self.flag and new.get(self.flag)
+        return replace(self, results=results, writes=writes, checks=checks, flag=flag)
 
     def fingerprint(self) -> Hashable:
         """Equal for graphs that are the same program."""
@@ -188,17 +285,26 @@ class Graph:
             if scope is None:
                 return None
             number = numbers.setdefault(scope, len(numbers))
-            return number, scope.mesh, scope.trips, describe(scope.parent)
+            return number, scope.form, describe(scope.parent)
 
         described = tuple(
             (
-                *(n.kind, n.shape, n.dtype, n.detail, n.location, describe(n.origin.scope)),
+                *(
+                    n.kind,
+                    n.shape,
+                    n.dtype,
+                    n.detail,
+                    n.location,
+                    describe(n.scope),
+                    n.origin.splits,
+                ),
                 *(numbers[source] for source in n.inputs),
             )
             for n in nodes
         )
-        ends = (self.parameters, self.results, self.writes)
-        return self.name, described, *(tuple(numbers[node] for node in end) for end in ends)
+        ends = (self.parameters, self.results, self.writes, self.checks)
+        numbered = (tuple(numbers[node] for node in end) for end in ends)
+        return self.name, self.faults, described, *numbered
 
     def __str__(self) -> str:
         return listing(self.roots)

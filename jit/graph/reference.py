@@ -1,78 +1,118 @@
 """The meaning of a graph, in NumPy. Independent of fusion, schedules and lowering."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import NDArray, Shape
-from tilefoundry._jit.graph.node import Graph, Kind, Node, ordered
+from tilefoundry._jit.graph.blocks import Block, in_blocks
+from tilefoundry._jit.graph.node import LOADED, VERSIONS, Graph, Kind, Node, memory_of, ordered
 from tilefoundry._jit.layouts.index import Expr, axis_vars
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.ops.table import OPS
 
 
-def evaluate(graph: Graph, arguments: Sequence[Any]) -> list[NDArray]:
-    """The value of each root. Leaves `arguments` as they are."""
-    values = {p: np.asarray(a, p.dtype) for p, a in zip(graph.parameters, arguments, strict=True)}
-    nodes = ordered(graph.roots)
-    uses = Counter([*graph.roots, *(source for node in nodes for source in node.inputs)])
-    with np.errstate(all="ignore"):
-        for node in nodes:
-            if node not in values:
-                value = _value(node, [values[source] for source in node.inputs])
-                values[node] = np.broadcast_to(np.asarray(value, node.dtype), node.shape)
-            for source in node.inputs:
-                uses[source] -= 1
-                if not uses[source]:
-                    del values[source]
-    return [values[root] for root in graph.roots]
+class Evaluation:
+    """One run, in which fresh memory holds the byte `fill`. The arguments are not changed."""
+
+    def __init__(self, graph: Graph, arguments: Sequence[Any], fill: int = 0) -> None:
+        self.fill, self.counters = fill, dict[str, int]()
+        # For each written parameter, which of its elements were stored.
+        self.stored = {memory_of(write): np.zeros(write.size, bool) for write in graph.writes}
+        nodes = ordered(graph.roots)
+        self.memories = {memory_of(node) for node in nodes if node.kind in VERSIONS}
+        self.values = {
+            parameter: np.array(argument, parameter.dtype, copy=parameter in self.memories or None)
+            for parameter, argument in zip(graph.parameters, arguments, strict=True)
+        }
+        self.lasting = {*graph.roots, *graph.parameters, graph.flag}
+        with np.errstate(all="ignore"):
+            self._block(in_blocks(nodes, lambda scope: scope.trips))
+        graph.raise_fault(int(self.values[graph.flag][0]) if graph.flag else 0)
+        self.results = [self.values[result] for result in graph.results]
+        self.writes = {memory_of(write): self.values[write] for write in graph.writes}
+
+    def _block(self, block: Block) -> None:
+        items, own = block.items, {item for item in block.items if isinstance(item, Node)}
+        last_use = {
+            source: item
+            for item in items
+            for node in (item.nodes if isinstance(item, Block) else [item])
+            for source in node.inputs
+            if source in own and source not in self.lasting and block.scope is None
+        }
+        spent = defaultdict(list)
+        for source, item in last_use.items():
+            spent[item].append(source)
+        for item in items:
+            if isinstance(item, Block):
+                assert item.scope and item.scope.trips
+                trips = item.scope.trips
+                for trip in range(trips.lo, trips.hi + 1):
+                    self.counters[trips.name] = trip
+                    self._block(item)
+            elif item.kind not in (Kind.BUFFER, Kind.SCALAR):
+                self.values[item] = self._node(item)
+            for source in spent[item]:
+                del self.values[source]
+
+    def _node(self, node: Node) -> NDArray:
+        inputs = [self.values[source] for source in node.inputs]
+        if node.kind is Kind.UPDATE:
+            self._store(node, *inputs)
+        if node.kind in VERSIONS:
+            return inputs[0]
+        if node.size == 0 or node.kind in (Kind.EMPTY, Kind.LOOP):
+            return np.full(node.nbytes, self.fill, np.uint8).view(node.dtype).reshape(node.shape)
+        value = _value(node, inputs, self.counters)
+        value = np.broadcast_to(np.asarray(value, node.dtype), node.shape)
+        return np.array(value, order="C") if node in self.memories else value
+
+    def _store(self, node: Node, memory: NDArray, value: NDArray, loaded: Any = 0) -> None:
+        given = self.counters | {LOADED: loaded}
+        address, *guard = (over(expr, value.shape, given) for expr in node.expressions)
+        wanted = np.asarray(loaded) >= 0
+        for condition in guard:
+            wanted = wanted & (condition >= 0)
+        address = np.broadcast_to(address, value.shape)
+        if not wanted.all():
+            wanted = np.broadcast_to(wanted, value.shape)
+            address, value = address[wanted], value[wanted]
+        memory.reshape(-1)[address] = value
+        if (mask := self.stored.get(memory_of(node))) is not None:
+            mask[address] = True
 
 
-def over(expr: Expr, shape: Shape) -> Any:
+def over(expr: Expr, shape: Shape, given: Mapping[str, Any]) -> Any:
     """`expr` at every coordinate of `shape`, in a form that broadcasts to it."""
-    grids = np.indices(shape, sparse=True)
-    return expr.evaluate({v.name: grid for v, grid in zip(axis_vars(shape), grids, strict=True)})
+    pairs = zip(axis_vars(shape), np.indices(shape, sparse=True), strict=True)
+    return expr.evaluate({**given, **{var.name: grid for var, grid in pairs}})
 
 
-def touched(update: Node) -> NDArray:
-    """The elements that a chain of updates writes."""
-    mask = np.zeros(update.size, bool)
-    while update.kind is Kind.UPDATE:
-        mask[over(update.detail, update.inputs[1].shape)] = True
-        update = update.inputs[0]
-    return mask
-
-
-def _value(node: Node, inputs: list[NDArray]) -> Any:
-    if node.size == 0 or node.kind is Kind.EMPTY:
-        return np.zeros(node.shape, node.dtype)
+def _value(node: Node, inputs: list[NDArray], counters: Mapping[str, int]) -> Any:
     match node.kind:
         case Kind.CONSTANT:
             return node.value
         case Kind.IOTA:
-            return over(node.detail, node.shape)
+            return over(node.detail, node.shape, counters)
         case Kind.MAP if node.detail == "cast":
             return inputs[0].astype(node.dtype)
         case Kind.MAP:
             return _map(node, inputs)
-        case Kind.VIEW:
+        case Kind.VIEW | Kind.GATHER:
+            given = {**counters, LOADED: inputs[-1]}
             pairs = zip(node.detail, inputs[0].shape, strict=True)
-            return inputs[0][tuple(np.clip(over(e, node.shape), 0, n - 1) for e, n in pairs)]
+            at = tuple(np.clip(over(expr, node.shape, given), 0, n - 1) for expr, n in pairs)
+            return inputs[0][at]
         case Kind.COPY | Kind.RESHARD:
             return inputs[0].copy()
         case Kind.REDUCE:
             return _reduce(node, *inputs)
         case Kind.DOT:
             return np.matmul(*(x.astype(dtypes.widened(node.dtype)) for x in inputs))
-        case Kind.UPDATE:
-            updated, value = np.array(inputs[0], order="C"), inputs[1]
-            updated.reshape(-1)[np.broadcast_to(over(node.detail, value.shape), value.shape)] = (
-                value
-            )
-            return updated
     raise AssertionError(f"{node} has no value")
 
 

@@ -1,18 +1,52 @@
 """Rewrites of the whole graph that come before fusion."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import cache
 from math import prod
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import BOOL
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Graph, Kind, Node, memory_of
+from tilefoundry._jit.graph.blocks import carry_of, last_updates
+from tilefoundry._jit.graph.node import (
+    OVERWRITABLE,
+    VERSIONS,
+    Graph,
+    Kind,
+    Node,
+    Origin,
+    Scope,
+    memory_of,
+    ordered,
+    originating,
+    region_of,
+)
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.target import Target
 
 # Below this many multiplications a call into BLAS costs more than it saves.
 _LEAST_BLAS_WORK = 1 << 12
+
+
+def prune_carries(graph: Graph) -> Graph:
+    """Drops what a loop carries that nothing reads, such as the temporaries of its last trip."""
+    last = last_updates(ordered(graph.roots))
+    if not last:
+        return graph
+    ends, live, stack = set(last.values()), set(graph.roots), list(graph.roots)
+    while stack:
+        node = stack.pop()
+        sources = [s for s in node.inputs if node.kind is not Kind.LOOP or s not in ends]
+        stack += (fresh := {*sources, last.get(node, node)} - live)
+        live |= fresh
+
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if node.kind is Kind.LOOP:
+            inputs = tuple(new for old, new in zip(node.inputs, inputs, strict=True) if old in live)
+        return build.rebuilt(node, inputs)
+
+    return graph.rewritten(rule)
 
 
 def share_equal_nodes(graph: Graph) -> Graph:
@@ -21,26 +55,47 @@ def share_equal_nodes(graph: Graph) -> Graph:
 
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
         node = build.rebuilt(node, inputs)
-        if node.kind in (Kind.COPY, Kind.EMPTY, Kind.UPDATE):
+        if node.kind in (Kind.COPY, Kind.LOOP, *OVERWRITABLE):
             return node
-        key = node.kind, node.inputs, node.shape, node.dtype, node.detail, node.origin.scope
+        key = node.kind, node.inputs, node.shape, node.dtype, node.detail, node.scope
         return seen.setdefault(key, node)
 
     graph = graph.rewritten(rule)
     results: dict[Node, None] = {}
-    for node in graph.results:
+    for node in map(_unshaped, graph.results):
         borrowed = node in results or memory_of(node).kind in (Kind.BUFFER, Kind.SCALAR)
-        results[build.copy(node) if borrowed else node] = None
+        with originating(Origin(node.location)):
+            results[build.copy(node) if borrowed or node.kind is Kind.VIEW else node] = None
     return replace(graph, results=tuple(results))
 
 
-def drop_placements(graph: Graph) -> Graph:
+def _unshaped(result: Node) -> Node:
+    """A result's memory is the same in any shape."""
+    if result.kind is Kind.VIEW and (source := result.inputs[0]).size == result.size:
+        flat = ix.address(ix.identity(result.shape), result.shape)
+        if source.scope and ix.address(result.detail, source.shape) == flat:
+            return source
+    return result
+
+
+def drop_placements(graph: Graph, is_dropped: Callable[[Scope], bool]) -> Graph:
     """A mesh says where values live on a GPU. Their meaning is the same without it."""
 
+    @cache
+    def without_meshes(scope: Scope | None) -> Scope | None:
+        if scope is None or ((region := region_of(scope)) and not is_dropped(region)):
+            return scope and replace(scope, parent=without_meshes(scope.parent))
+        parent = without_meshes(scope.parent)
+        return Scope(parent, trips=scope.trips) if scope.trips else parent
+
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
-        if node.kind is Kind.RESHARD:
+        scope = without_meshes(node.scope)
+        with originating(node.origin._replace(scope=scope)):
+            if node.kind is not Kind.RESHARD or region_of(scope):
+                return build.rebuilt(node, inputs)
+            if inputs[0].kind is Kind.EMPTY:
+                return Node(Kind.EMPTY, (), node.shape, node.dtype)
             return build.copy(inputs[0])
-        return build.rebuilt(node, inputs)
 
     return graph.rewritten(rule)
 
@@ -57,7 +112,7 @@ def expand_products(graph: Graph, target: Target) -> Graph:
         if not target.is_gpu and wide.kind == "f" and work >= _LEAST_BLAS_WORK:
             product = build.dot(a, b)
         else:
-            product = _sum_of_products(node, a, b, _runs_along_k(*inputs))
+            product = sum_of_products(a, b, _runs_along_k(*inputs))
         return build.cast(product, node.dtype)
 
     return graph.rewritten(rule)
@@ -72,9 +127,8 @@ def _runs_along_k(a: Node, b: Node) -> bool:
     return address.stride(ix.axis_vars(operand.shape)[axis]) == 1
 
 
-def _sum_of_products(node: Node, a: Node, b: Node, k_last: bool) -> Node:
-    *batch, m, n = node.shape
-    k = a.shape[-1]
+def sum_of_products(a: Node, b: Node, k_last: bool = False) -> Node:
+    (*batch, m, k), n = a.shape, b.shape[-1]
     extents = {"m": m, "n": n, "k": k}
     order = "mnk" if k_last else "kmn" if n == 1 else "mkn"
     shape = (*batch, *(extents[letter] for letter in order))
@@ -83,6 +137,27 @@ def _sum_of_products(node: Node, a: Node, b: Node, k_last: bool) -> Node:
     left = build.view(a, shape, (*coordinates[:-3], at["m"], at["k"]))
     right = build.view(b, shape, (*coordinates[:-3], at["k"], at["n"]))
     products = build.apply("multiply", left, right)
-    reducer = "max" if node.dtype == BOOL else "sum"
+    reducer = "max" if a.dtype == BOOL else "sum"
     total = build.reduce(reducer, [len(batch) + order.index("k")], products)
-    return build.reshape(total, node.shape)
+    return build.reshape(total, (*batch, m, n))
+
+
+def checks_alone(graph: Graph) -> Graph:
+    """The part of the graph that finds its faults. It writes to copies of the arguments."""
+
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
+        if node.kind in VERSIONS and inputs[0].kind is Kind.BUFFER:
+            with originating(Origin(node.location)):
+                inputs = (build.copy(inputs[0]), *inputs[1:])
+        return build.rebuilt(node, inputs)
+
+    return prune_carries(replace(graph, results=(), writes=())).rewritten(rule)
+
+
+def without_checks(graph: Graph) -> Graph:
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
+        return build.rebuilt(
+            node, tuple(filter(carry_of, inputs)) if node.kind is Kind.LOOP else inputs
+        )
+
+    return prune_carries(replace(graph, checks=(), flag=None, faults=()).rewritten(rule))

@@ -1,7 +1,7 @@
 """Appends statements to a kernel's body."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import count
 from typing import Any
@@ -12,7 +12,7 @@ from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import BOOL, F32, DType
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.kernel import ir
-from tilefoundry._jit.layouts.index import Expr, Var, unproven
+from tilefoundry._jit.layouts.index import Expr, Guard, Var, unproven
 from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.ops import composite
 from tilefoundry._jit.ops.table import OPS
@@ -57,11 +57,20 @@ class Builder:
     def index(self, expr: Expr, dtype: DType) -> Value:
         return self._define("index", dtype, ir.lanes_of(expr), detail=expr)
 
-    def holds(self, guard: ir.Guard) -> Value:
+    def holds(self, guard: Guard) -> Value:
         return self._define("guard", BOOL, ir.lanes_of(*guard), detail=guard)
 
     def lanes(self, value: Value, start: int, lanes: int) -> Value:
         return self._define("lanes", value.dtype, lanes, value, detail=start)
+
+    def join(self, scalars: Sequence[Value]) -> Value:
+        return self._define("join", scalars[0].dtype, len(scalars), *scalars, detail=None)
+
+    def let(self, value: Value, lo: int, hi: int) -> Expr:
+        """A scalar int64 as an index, clamped to these bounds."""
+        var, inside = Var(self.name("at"), lo, hi), value.apply("maximum", lo).apply("minimum", hi)
+        self.body.append(ir.Let(var, inside.register))
+        return var.expr
 
     def variable(self, initial: Value, lanes: int) -> Value:
         return self._define("copy", initial.dtype, lanes, initial, detail=None)
@@ -89,20 +98,27 @@ class Builder:
         self.locals.append(ir.Buffer(self.name(stem), dtype, size, storage))
         return self.locals[-1]
 
-    def load(self, buffer: ir.Buffer, offset: Expr, guard: ir.Guard = ()) -> Value:
+    def load(self, buffer: ir.Buffer, offset: Expr, guard: Guard = ()) -> Value:
         access = self._access(buffer, offset, guard)
         result = ir.Register(self.name("v"), buffer.dtype, ir.lanes_of(offset, *access.guard))
         self.body.append(ir.Load(result, access, self.location))
         return Value(result, self)
 
-    def store(self, buffer: ir.Buffer, offset: Expr, value: Value, guard: ir.Guard = ()) -> None:
+    def store(
+        self,
+        buffer: ir.Buffer,
+        offset: Expr,
+        value: Value,
+        guard: Guard = (),
+        contended: bool = False,
+    ) -> None:
         access = self._access(buffer, offset, guard)
         lanes = ir.lanes_of(offset, *access.guard)
         if value.lanes != lanes:
             value = self.variable(value, lanes)
-        self.body.append(ir.Store(access, value.register, self.location))
+        self.body.append(ir.Store(access, value.register, self.location, contended))
 
-    def _access(self, buffer: ir.Buffer, offset: Expr, guard: ir.Guard) -> ir.Access:
+    def _access(self, buffer: ir.Buffer, offset: Expr, guard: Guard) -> ir.Access:
         lane = ir.lane_var(ir.lanes_of(offset))
         runs: list[int] = []
         if lane.extent > 1 and offset.stride(lane) == 1:
@@ -121,7 +137,7 @@ class Builder:
         return run
 
     @contextmanager
-    def block(self, statement: ir.Loop | ir.IfAny | None = None) -> Iterator[None]:
+    def block(self, statement: ir.Nested | None = None) -> Iterator[None]:
         outer = self.body, self.known
         self.known = self.known.new_child()
         if statement is not None:
@@ -135,6 +151,9 @@ class Builder:
         var = Var(self.name("n"), start, stop - 1)
         with self.block(ir.Loop(var, min(unroll, var.extent), []) if var.extent > 1 else None):
             yield var.expr
+
+    def phase(self, guard: Guard = (), exclusive: bool = True) -> AbstractContextManager[None]:
+        return self.block(ir.Phase([], unproven(guard), exclusive))
 
     def if_any(self, condition: Value) -> AbstractContextManager[None]:
         return self.block(ir.IfAny(condition.register, []))

@@ -12,12 +12,11 @@ from typing import Any, TypeAlias
 
 from tilefoundry._jit.dtypes import SHORT_NAME, DType
 from tilefoundry._jit.errors import Location
-from tilefoundry._jit.layouts.index import Expr, Var, counter
+from tilefoundry._jit.layouts.index import Expr, Guard, Var, counter
 from tilefoundry._jit.layouts.mesh import Mesh
 from tilefoundry._jit.layouts.placement import Storage
 
 LANE = "lane"
-Guard: TypeAlias = tuple[Expr, ...]
 
 
 def lane_var(lanes: int) -> Var:
@@ -81,8 +80,10 @@ class Access:
 
 @dataclass(frozen=True)
 class Let:
+    """A register given as `value` holds one int64, within the bounds of `var`."""
+
     var: Var
-    value: Expr
+    value: Expr | Register
 
     def __str__(self) -> str:
         return f"{self.var} = {self.value}"
@@ -93,7 +94,8 @@ class Compute:
     """Defines `result`. `op` is a row of the op table, spelled `detail`, or one of:
 
     constant (detail: its bits), index (detail: an expression), guard (detail: a guard), cast,
-    bitcast, copy, lanes (those from `detail` on) and shuffle (from the thread `thread ^ detail`).
+    bitcast, copy, lanes (those from `detail` on), join (scalars into a vector) and shuffle (from
+    the thread `thread ^ detail`).
     """
 
     result: Register
@@ -132,23 +134,55 @@ class Load:
 
 @dataclass(frozen=True)
 class Store:
+    """Of several threads that store to an element, any may win if the store is `contended`."""
+
     access: Access
     value: Register
     location: Location | None = field(default=None, compare=False)
+    contended: bool = False
 
     def __str__(self) -> str:
         return f"{self.access} <- {self.value.name}"
 
 
 @dataclass(frozen=True)
-class Prefetch:
-    """A hint that an element will soon be read. It may lie outside the buffer."""
+class AsyncCopy:
+    """From global to shared memory, complete after a `Wait`. Zeros stand for a masked source."""
 
-    buffer: Buffer
-    offset: Expr
+    access: Access
+    source: Access
+    location: Location | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
-        return f"prefetch {self.buffer.name}[{self.offset}]"
+        return f"{self.access} <~ {self.source}"
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Closes a group of asynchronous copies."""
+
+    def __str__(self) -> str:
+        return "commit"
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Until no more than the last `pending` groups of this thread's copies are unfinished."""
+
+    pending: int
+
+    def __str__(self) -> str:
+        return f"wait for all but {self.pending}"
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Starts the life of a buffer."""
+
+    buffer: Buffer
+
+    def __str__(self) -> str:
+        return f"reserve {self.buffer.name}"
 
 
 @dataclass(frozen=True)
@@ -159,15 +193,35 @@ class Barrier:
 
 @dataclass(frozen=True)
 class Loop:
-    """Threads may exchange data between the trips of a `collective` loop."""
+    """Threads may exchange data between the trips of a `collective` loop.
+
+    It ends early at the first trip that fails `guard`, on which a CTA's threads agree.
+    """
 
     var: Var
     unroll: int
     body: list[Statement]
     collective: bool = False
+    guard: Guard = ()
 
     def __str__(self) -> str:
-        return f"for {self.var} in {self.var.lo}..{self.var.hi} unroll {self.unroll}:"
+        guard = "".join(f" while {condition} >= 0" for condition in self.guard)
+        return f"for {self.var} in {self.var.lo}..{self.var.hi}{guard} unroll {self.unroll}:"
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Work in which no thread depends on another. It is skipped where `guard` fails.
+
+    If it is `exclusive`, each element that it stores has the same writer every time it runs.
+    """
+
+    body: list[Statement]
+    guard: Guard = ()
+    exclusive: bool = True
+
+    def __str__(self) -> str:
+        return "phase" + "".join(f" if {condition} >= 0" for condition in self.guard) + ":"
 
 
 @dataclass(frozen=True)
@@ -181,18 +235,22 @@ class IfAny:
         return f"if any {self.condition.name}:"
 
 
-Statement: TypeAlias = Let | Compute | Assign | Load | Store | Prefetch | Barrier | Loop | IfAny
+Nested: TypeAlias = Loop | Phase | IfAny
+Transfer: TypeAlias = Load | Store | AsyncCopy
+Statement: TypeAlias = (
+    Let | Compute | Assign | Transfer | Commit | Wait | Reserve | Barrier | Nested
+)
 
 
 def walk(body: Sequence[Statement], depth: int = 0) -> Iterator[tuple[int, Statement]]:
     for statement in body:
         yield depth, statement
-        if isinstance(statement, Loop | IfAny):
+        if isinstance(statement, Nested):
             yield from walk(statement.body, depth + 1)
 
 
-def accesses(body: Sequence[Statement]) -> Iterator[Load | Store]:
-    return (statement for _, statement in walk(body) if isinstance(statement, Load | Store))
+def accesses(body: Sequence[Statement]) -> Iterator[Transfer]:
+    return (statement for _, statement in walk(body) if isinstance(statement, Transfer))
 
 
 @dataclass(frozen=True)

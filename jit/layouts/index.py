@@ -149,6 +149,7 @@ class Expr:
 
 
 Index: TypeAlias = tuple[Expr, ...]
+Guard: TypeAlias = tuple[Expr, ...]  # holds where none of them is negative
 ZERO = Expr({}, 0)
 
 
@@ -291,6 +292,14 @@ def address(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
 def unproven(conditions: Iterable[Expr]) -> tuple[Expr, ...]:
     """A condition is an expression that must not be negative. Drops those that always hold."""
     return tuple(dict.fromkeys(condition for condition in conditions if condition.lo < 0))
+
+
+def variables(exprs: Iterable[Expr]) -> frozenset[Var]:
+    return frozenset[Var]().union(*(expr.variables for expr in exprs))
+
+
+def substituted(exprs: Iterable[Expr], values: Mapping[Var, Expr | int]) -> tuple[Expr, ...]:
+    return tuple(expr.substitute(values) for expr in exprs)
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from itertools import pairwise
 from math import prod
+from typing import NamedTuple
 
 from tilefoundry._jit.errors import BadValueError, LimitError
-from tilefoundry._jit.layouts.index import Expr, Var, counter
+from tilefoundry._jit.layouts.index import Expr, Guard, Var, counter, unproven
 from tilefoundry._jit.layouts.layout import Layout, is_dense
 
 LEVELS = ("cta", "warpgroup", "warp", "thread")
@@ -32,17 +35,64 @@ class Topology:
             raise BadValueError(f"level {self.name!r} needs at least one unit, not {self.size}")
 
 
+class UnplaceableError(Exception):
+    """No launch can follow the placement as written. The argument says why."""
+
+
+class Span(NamedTuple):
+    """The units of a mesh that an author declared, and of the meshes around it."""
+
+    outer_ctas: int
+    ctas: int
+    outer_threads: int
+    threads: int
+
+
 @dataclass(frozen=True)
 class MeshAxis:
-    """One digit of a unit's number, which is `cta * threads + thread`."""
+    """One digit of a unit's number, `cta * threads + thread`, in its `span` or in the launch."""
 
-    position: int
     extent: int
     stride: int
+    span: Span | None = None
+    name: str = field(default="", compare=False)
 
     @property
     def var(self) -> Var:
-        return counter(f"m{self.position}", self.extent)
+        if self.span is None:
+            return counter(f"m{self.stride}x{self.extent}", self.extent)
+        return counter(f"unit{self.stride}_{'_'.join(map(str, self.span))}", self.extent)
+
+    def cuts(self) -> dict[str, tuple[Fraction, Fraction]]:
+        """Into how many groups a declared axis finds, and leaves, the CTAs and the threads."""
+        assert self.span
+        outer_ctas, ctas, outer_threads, threads = self.span
+        ends, cuts = (self.stride * self.extent, self.stride), {}
+        if ends[0] > threads:
+            few, many = (Fraction(outer_ctas * ctas * threads, max(n, threads)) for n in ends)
+            cuts["cta"] = few, many
+        if ends[1] < threads:
+            few, many = (Fraction(outer_threads * threads, min(n, threads)) for n in ends)
+            cuts["thread"] = few, many
+        return cuts
+
+    def overlaps(self, other: MeshAxis) -> bool:
+        """Whether a unit's coordinate on one says something about that on the other."""
+        if self.span is None:
+            ends = self.stride * self.extent, other.stride * other.extent
+            return max(self.stride, other.stride) < min(ends)
+        ours, theirs = self.cuts(), other.cuts()
+        return any(
+            max(ours[level][0], theirs[level][0]) < min(ours[level][1], theirs[level][1])
+            for level in ours.keys() & theirs.keys()
+        )
+
+    def __str__(self) -> str:
+        return self.name or self.var.name
+
+
+def only_first(axes: Iterable[MeshAxis]) -> Guard:
+    return unproven(axis.var.expr * -1 for axis in axes)
 
 
 @dataclass(frozen=True)
@@ -90,7 +140,27 @@ class Mesh:
     @property
     def axes(self) -> tuple[MeshAxis, ...]:
         pairs = zip(self.layout.shape, self.layout.strides, strict=True)
-        return tuple(MeshAxis(i, n, stride if n > 1 else 1) for i, (n, stride) in enumerate(pairs))
+        return tuple(MeshAxis(n, stride if n > 1 else 1) for n, stride in pairs)
+
+    def digits(self, axis: MeshAxis) -> tuple[MeshAxis, ...]:
+        """A declared axis as axes of this launch, from the slowest to the fastest."""
+        digits = []
+        for level, (few, many) in axis.cuts().items():
+            if few.denominator > 1 or (many / few).denominator > 1:
+                raise UnplaceableError(f"the mesh axis {axis} cuts CTAs into uneven pieces")
+            units = self.threads * (self.ctas if level == "cta" else 1)
+            digits.append(MeshAxis(int(many / few), int(units / many)))
+        return tuple(digits)
+
+    def around(self, axes: Iterable[MeshAxis]) -> Mesh | None:
+        """The same units in a layout that has `axes`, if they can be digits of one number."""
+        axes = [axis for axis in axes if axis.extent > 1]
+        ends = {end for axis in axes for end in (axis.stride, axis.stride * axis.extent)}
+        steps = list(pairwise(sorted(ends | {1, self.threads, self.ctas * self.threads})))
+        if any(high % low for low, high in steps):
+            return None
+        mesh = Mesh(self.topologies, Layout([high // low for low, high in steps[::-1]] or [1]))
+        return mesh if len(set(axes) & set(mesh.axes)) == len(axes) else None
 
     @property
     def cta(self) -> Var:
@@ -104,9 +174,13 @@ class Mesh:
         """A unit's coordinate on `axis`, from its position at every level."""
         return (self.cta.expr * self.threads + self.thread.expr) // axis.stride % axis.extent
 
+    def by_unit(self, expr: Expr) -> Expr:
+        """`expr` in terms of the CTA and the thread, which every layout has in common."""
+        return expr.substitute({a.var: self.coordinate(a) for a in self.axes if a.extent > 1})
+
     def within_cta(self, axis: MeshAxis) -> bool:
         """Whether moving along `axis` never leaves the CTA."""
-        return self.ctas == 1 or self.threads % (axis.stride * axis.extent) == 0
+        return axis.stride * axis.extent <= self.threads
 
     def __str__(self) -> str:
         levels = " x ".join(f"{t.name} {t.size}" for t in self.topologies)

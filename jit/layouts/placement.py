@@ -6,16 +6,22 @@ import enum
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilefoundry._jit.dtypes import Shape
 from tilefoundry._jit.layouts.index import (
     ZERO,
     Expr,
+    Guard,
+    Index,
+    Var,
     as_expr,
     ceil_div,
     compose,
+    counter,
     ravel,
+    substituted,
+    unproven,
     unravel,
 )
 from tilefoundry._jit.layouts.mesh import Mesh, MeshAxis
@@ -32,22 +38,68 @@ class Storage(enum.Enum):
 
 @dataclass(frozen=True)
 class Factor:
-    """One digit of a tensor axis, cut into contiguous blocks for the units along `over`."""
+    """One digit of a tensor axis, cut into contiguous blocks for the units along `over`.
+
+    With a `window`, only the units at those positions take a block.
+    """
 
     extent: int
     over: tuple[MeshAxis, ...] = ()
+    window: range | None = None
+
+    @property
+    def units(self) -> int:
+        return len(self.window) if self.window else prod(axis.extent for axis in self.over)
+
+    @property
+    def first(self) -> int:
+        return self.window.start if self.window else 0
 
     @property
     def block(self) -> int:
-        return max(1, ceil_div(self.extent, prod(axis.extent for axis in self.over)))
+        return max(1, ceil_div(self.extent, self.units))
 
     def __repr__(self) -> str:
-        return " @ ".join([str(self.extent), *(axis.var.name for axis in self.over)])
+        window = f"[{self.window.start}:{self.window.stop}]" if self.window else ""
+        return " @ ".join([str(self.extent), *(axis.var.name for axis in self.over)]) + window
+
+
+Factors: TypeAlias = tuple[Factor, ...]
+
+
+def locate(factors: Factors, coordinate: Any) -> tuple[dict[MeshAxis, Any], list[Any]]:
+    """Who holds a coordinate of one tensor axis, and in which slots."""
+    owner: dict[MeshAxis, Any] = {}
+    slots = []
+    for factor, digit in zip(
+        factors, unravel(coordinate, [f.extent for f in factors]), strict=True
+    ):
+        extents = [*(axis.extent for axis in factor.over), factor.block]
+        *units, slot = unravel(digit + factor.first * factor.block, extents)
+        owner.update(zip(factor.over, units, strict=True))
+        slots.append(slot)
+    return owner, slots
 
 
 def across(axis: MeshAxis) -> Factor:
     """One step for each unit along `axis`."""
     return Factor(axis.extent, (axis,))
+
+
+@dataclass(frozen=True)
+class Point:
+    """An element of one unit's part: its slots, its coordinates, and when it exists."""
+
+    placement: Placement
+    slots: Index
+    index: Index
+    guard: Guard
+
+    def at(self, var: Var, value: Expr) -> Point:
+        slots, index, guard = (
+            substituted(exprs, {var: value}) for exprs in (self.slots, self.index, self.guard)
+        )
+        return Point(self.placement, slots, index, unproven(guard))
 
 
 @dataclass(frozen=True)
@@ -61,13 +113,18 @@ class Placement:
 
     mesh: Mesh
     shape: Shape
-    factors: tuple[tuple[Factor, ...], ...]
+    factors: tuple[Factors, ...]
     shift: Expr = ZERO
 
     @property
     def slots(self) -> tuple[int, ...]:
         """The extents of one unit's part, a number for each factor."""
         return tuple(factor.block for axis in self.factors for factor in axis)
+
+    @property
+    def held(self) -> int:
+        """How many elements a unit has room for."""
+        return prod(self.slots)
 
     @property
     def slot_axes(self) -> tuple[int, ...]:
@@ -80,7 +137,7 @@ class Placement:
     @property
     def replicas(self) -> tuple[MeshAxis, ...]:
         used = self.splitting(range(len(self.shape)))
-        return tuple(axis for axis in self.mesh.axes if axis not in used)
+        return tuple(axis for axis in self.mesh.axes if axis.extent > 1 and axis not in used)
 
     def coordinates(
         self, unit: Mapping[MeshAxis, Any], slots: Sequence[Any]
@@ -89,17 +146,41 @@ class Placement:
         coordinates, conditions, remaining = [], [], iter(slots)
         for factors in self.factors:
             digits = [
-                ravel([unit[a] for a in f.over], [a.extent for a in f.over]) * f.block
+                (ravel([unit[a] for a in f.over], [a.extent for a in f.over]) - f.first) * f.block
                 + next(remaining)
                 for f in factors
             ]
             conditions += [f.extent - 1 - d for f, d in zip(factors[1:], digits[1:], strict=True)]
+            conditions += [d for f, d in zip(factors, digits, strict=True) if f.first]
             coordinates.append(ravel(digits, [f.extent for f in factors]))
         if self.shift != ZERO:
             coordinates[-1] = coordinates[-1] - self._shift_at(coordinates)
             conditions.append(coordinates[-1])
         conditions += [extent - 1 - c for extent, c in zip(self.shape, coordinates, strict=True)]
         return tuple(coordinates), conditions
+
+    def point(self, slots: Sequence[Expr] | None = None) -> Point:
+        """The running unit's element in `slots`, or by default in any of them."""
+        if slots is None:
+            slots = [counter(f"s{i}", n).expr for i, n in enumerate(self.slots)]
+        index, conditions = self.coordinates({a: a.var.expr for a in self.mesh.axes}, slots)
+        guard = unproven(map(as_expr, conditions))
+        return Point(self, tuple(slots), tuple(map(as_expr, index)), guard)
+
+    def find(self, index: Index, seen_from: Point) -> tuple[dict[MeshAxis, Expr], Index]:
+        """The slots of an element, and its owner on the axes where that may be another unit."""
+        if seen_from.placement == self and seen_from.index == index:
+            return {}, seen_from.slots
+        owner, slots = self.locate(index)
+        theirs = seen_from.placement.mesh
+        foreign = {
+            axis: as_expr(at)
+            for axis, at in owner.items()
+            if axis.extent > 1
+            and at != axis.var.expr
+            and theirs.by_unit(as_expr(at)) != self.mesh.coordinate(axis)
+        }
+        return foreign, tuple(map(as_expr, slots))
 
     def locate(self, coordinates: Sequence[Any]) -> tuple[dict[MeshAxis, Any], list[Any]]:
         """The inverse of `coordinates`: the owner on each splitting axis, and its slots."""
@@ -108,11 +189,9 @@ class Placement:
         owner: dict[MeshAxis, Any] = {}
         slots = []
         for factors, coordinate in zip(self.factors, coordinates, strict=True):
-            digits = unravel(coordinate, [f.extent for f in factors])
-            for factor, digit in zip(factors, digits, strict=True):
-                *units, slot = unravel(digit, [*(a.extent for a in factor.over), factor.block])
-                owner.update(zip(factor.over, units, strict=True))
-                slots.append(slot)
+            units, places = locate(factors, coordinate)
+            owner |= units
+            slots += places
         return owner, slots
 
     def _shift_at(self, coordinates: Sequence[Any]) -> Expr:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import replace
 from math import prod
 from typing import TypeAlias
 
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
-from tilefoundry._jit.layouts.index import Expr, Index, Var, as_expr, ceil_div, counter, unproven
-from tilefoundry._jit.layouts.placement import Placement
+from tilefoundry._jit.layouts.index import Expr, Guard, Var, as_expr, ceil_div, counter, unproven
+from tilefoundry._jit.layouts.placement import Placement, Point
 
 # A serial sum this long loses no more than NumPy's pairwise one does.
 BLOCK = 16
@@ -18,23 +18,7 @@ _MOST_UNROLLED_ELEMENTS = 256
 Block: TypeAlias = Callable[[], AbstractContextManager[None]]
 
 
-@dataclass(frozen=True)
-class Point:
-    """An element of a nest: its slots, its coordinates, and the guard under which it exists."""
-
-    slots: Index
-    index: Index
-    guard: ir.Guard
-
-    def at(self, var: Var, value: Expr) -> "Point":
-        slots, index, guard = (
-            tuple(expr.substitute({var: value}) for expr in exprs)
-            for exprs in (self.slots, self.index, self.guard)
-        )
-        return Point(slots, index, unproven(guard))
-
-
-def lane_free(guard: Sequence[Expr]) -> ir.Guard:
+def lane_free(guard: Sequence[Expr]) -> Guard:
     """Conditions on which all lanes agree are restated without the lane."""
     scaled = (condition // ir.lanes_of(condition) for condition in guard)
     return unproven(s if ir.lanes_of(s) == 1 else c for c, s in zip(guard, scaled, strict=True))
@@ -50,13 +34,11 @@ def first_point(builder: Builder, placement: Placement) -> tuple[Point, list[Var
     slots = [var.expr for var in counters]
     if slots:
         slots[-1] = slots[-1] * lanes + ir.lane_var(lanes).expr
-    unit = {axis: axis.var.expr for axis in placement.mesh.axes}
-    index, conditions = placement.coordinates(unit, slots)
-    guard = lane_free([as_expr(condition) for condition in conditions])
-    return Point(tuple(slots), tuple(map(as_expr, index)), guard), counters, lanes
+    point = placement.point(slots)
+    return replace(point, guard=lane_free(point.guard)), counters, lanes
 
 
-def _stretches(var: Var, guard: ir.Guard) -> list[tuple[int, int]]:
+def _stretches(var: Var, guard: Guard) -> list[tuple[int, int]]:
     """Cuts off the first and last trips of a loop if the rest then need less of the guard."""
     start, stop = 0, var.extent
     for condition in guard:

@@ -1,132 +1,156 @@
-"""Orders a placed graph's kept values and stores into loops, and emits them."""
+"""Emits the steps of a placed graph."""
 
-from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 
+from tilefoundry._jit.dtypes import I64
 from tilefoundry._jit.errors import LimitError
-from tilefoundry._jit.graph.node import Kind, Node, ordered
-from tilefoundry._jit.graph.placed import Placed
+from tilefoundry._jit.graph.node import Node, memory_of
+from tilefoundry._jit.graph.placed import Placed, Reduce, Repeat, Reserve, Step, Sweep
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
-from tilefoundry._jit.layouts import index as ix
-from tilefoundry._jit.layouts.placement import Placement, Storage
+from tilefoundry._jit.layouts.index import ZERO, Expr, Var, as_expr
+from tilefoundry._jit.layouts.placement import Point, Storage
 from tilefoundry._jit.lowering import shared
-from tilefoundry._jit.lowering.loops import Point, first_point, nest
+from tilefoundry._jit.lowering.kept import Kept
+from tilefoundry._jit.lowering.loops import first_point, nest
 from tilefoundry._jit.lowering.reductions import lower_reduction
-from tilefoundry._jit.lowering.values import Kept, Values, only_first
+from tilefoundry._jit.lowering.stores import store, storing_guard
+from tilefoundry._jit.lowering.values import Values
 from tilefoundry._jit.target import Target
 
+_LEAST_ASYNC_BYTES = 4
 
-def lower(name: str, placed: Placed, target: Target) -> ir.Kernel:
+
+def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = ()) -> ir.Kernel:
+    """`counters`, those of the host's loops, are the kernel's last arguments."""
     builder, mesh = Builder(target), placed.mesh
-    written = {store.inputs[0] for store in placed.stores}
-    arguments = {
-        node: _argument(node, node in written) for node in placed.arguments.by_source.values()
-    }
-    values = Values(builder, arguments, written)
-    builder.body += [ir.Let(a.var, mesh.coordinate(a)) for a in mesh.axes if a.extent > 1]
-    nodes = ordered(placed.stores)
-    for level in _levels(nodes):
-        _lower_level(values, level, nodes)
+    given = [ir.Register(f"host_{var.name}", I64, 1) for var in counters]
+    axes = dict.fromkeys(a for p in placed.placements for a in p.mesh.axes if a.extent > 1)
+    builder.body += [
+        *map(ir.Let, counters, given),
+        *(ir.Let(a.var, mesh.coordinate(a)) for a in axes),
+    ]
+    lowering = _Lowering(builder, placed)
+    lowering.steps(placed.steps)
 
-    offsets = shared.allocate(builder.body, builder.locals)
+    values, offsets = lowering.values, shared.allocate(builder.body, builder.locals)
     kernel = ir.Kernel(
         name,
         mesh,
-        tuple(dict.fromkeys(repr(n.detail.placement) for n in nodes if n.kind is Kind.RESHARD)),
-        tuple(arguments.values()),
-        tuple(b for node in placed.fills if isinstance(b := arguments[node], ir.Buffer)),
+        tuple(dict.fromkeys(map(repr, placed.placements))),
+        (*map(values.argument, list(placed.arguments.by_source)), *given),
+        tuple(map(values.buffer, placed.fills)),
         tuple(buffer for buffer in builder.locals if buffer.storage is Storage.RMEM),
         offsets,
-        shared.with_barriers(builder.body, offsets) if mesh.threads > 1 else builder.body,
+        builder.body
+        if mesh.threads == 1
+        else shared.with_barriers(builder.body, offsets, lowering.rings, placed.by_hand),
     )
     _check_footprint(kernel, values, target)
     return kernel
 
 
-def _argument(node: Node, written: bool) -> ir.Buffer | ir.Register:
-    position, skew = node.detail
-    if node.kind is Kind.SCALAR:
-        return ir.Register(f"scalar{position}", node.dtype, 1)
-    return ir.Buffer(
-        f"{'out' if written else 'in'}{position}", node.dtype, node.size, Storage.GMEM, skew
-    )
+class _Lowering:
+    def __init__(self, builder: Builder, placed: Placed) -> None:
+        self.builder, self.placed, self.values = builder, placed, Values(builder, placed)
+        self.rings: set[ir.Buffer] = set()
+
+    def steps(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            match step:
+                case Sweep():
+                    self._sweep(step)
+                    self.values.stored.update(write.memory for write in step.writes)
+                case Reduce(node):
+                    self._allocate(node)
+                    lower_reduction(self.values, step)
+                    self.values.stored.add(node)
+                case Reserve(memory):
+                    self._allocate(memory)
+                    self.builder.body.append(ir.Reserve(self.values.kept[memory].buffer))
+                case Repeat():
+                    self._repeat(step)
+
+    def _allocate(self, memory: Node, stages: int = 1, trip: Expr = ZERO) -> None:
+        home = self.placed.homes.get(memory)
+        if home and memory not in self.values.kept:
+            self.values.kept[memory] = Kept.allocate(self.builder, memory, home, stages, trip)
+
+    def _sweep(self, sweep: Sweep) -> None:
+        builder, values, writes = self.builder, self.values, sweep.writes
+        copies = {
+            write.memory: Kept.allocate(builder, write.memory, write.copy)
+            for write in writes
+            if write.copy and write.copy.storage is not Storage.GMEM
+        }
+        values.copies |= copies
+        for write in writes:
+            self._allocate(memory_of(write.memory))
+
+        def body(point: Point) -> None:
+            # A unit that will not store must not read either: another may be storing there.
+            own = storing_guard(values, writes[0], point) if len(writes) == 1 else ()
+            reading = replace(point, guard=point.guard + own)
+            operands = [[values.at(node, reading) for node in write.operands] for write in writes]
+            for write, computed in zip(writes, operands, strict=True):
+                store(values, write, point, *computed)
+
+        with builder.phase(exclusive=all(not w.store or w.store.exclusive for w in writes)):
+            point, counters, _ = first_point(builder, sweep.placement)
+            nest(builder, point, counters, body)
+
+    def _repeat(self, repeat: Repeat) -> None:
+        builder, trips = self.builder, repeat.trips
+        ahead = min(repeat.stages, trips.extent) - 1 if repeat.staged else 0
+        staged = [write.memory for sweep in repeat.staged for write in sweep.writes]
+        for memory in staged:
+            self._allocate(memory, ahead + 1, trips.expr)
+            self.rings.add(self.values.kept[memory].buffer)
+
+        def fetch(trip: Expr) -> None:
+            with builder.phase((trips.hi - trip,)):
+                builder.body.append(ir.Let(trips, trip))
+                for sweep in repeat.staged:
+                    self._sweep(sweep)
+                _make_asynchronous(builder.body)
+            builder.body.append(ir.Commit())
+
+        for first in range(ahead):
+            fetch(as_expr(first))
+        counter = Var(builder.name("n"), trips.lo, trips.hi)
+        guard = tuple(condition.substitute({trips: counter.expr}) for condition in repeat.guard)
+        with builder.block(ir.Loop(counter, 1, [], collective=True, guard=guard)):
+            if ahead:  # the barrier also frees the stage that the last trip read
+                builder.body += [ir.Wait(ahead - 1), ir.Barrier()]
+                fetch(counter.expr + ahead)
+            builder.body.append(ir.Let(trips, counter.expr))
+            self.values.stored.update(staged)
+            self.steps(repeat.steps)
+        if ahead:
+            builder.body += [ir.Wait(0), ir.Barrier()]
 
 
-def _is_kept(node: Node) -> bool:
-    on_chip = node.kind is Kind.RESHARD and node.detail.storage in (Storage.RMEM, Storage.SMEM)
-    return on_chip or node.kind is Kind.REDUCE
-
-
-def _levels(nodes: list[Node]) -> list[list[Node]]:
-    """Each level needs only earlier ones. Stores come last, after every read of their memory."""
-    depth: dict[Node, int] = {}
-    levels: dict[int, list[Node]] = defaultdict(list)
-    for node in nodes:
-        depth[node] = max((depth[source] for source in node.inputs), default=0) + _is_kept(node)
-        if _is_kept(node):
-            levels[depth[node]].append(node)
-    return [*(levels[d] for d in sorted(levels)), [n for n in nodes if n.kind is Kind.UPDATE]]
-
-
-def _lower_level(values: Values, level: list[Node], nodes: list[Node]) -> None:
-    sweeps: dict[Placement, list[Node]] = defaultdict(list)
-    for node in level:
-        if node.kind is not Kind.REDUCE:
-            reshard = node.inputs[1] if node.kind is Kind.UPDATE else node
-            sweeps[reshard.detail.placement].append(node)
-    # A store that covers the domain may be in place, so the narrower ones read first.
-    for placement in sorted(sweeps, key=lambda p: sum(p.shape)):
-        _sweep(values, placement, sweeps[placement], nodes)
-    for node in level:
-        if node.kind is Kind.REDUCE:
-            values.kept[node] = lower_reduction(values, node, Storage.RMEM)
-
-
-def _padding(tile: Node, nodes: list[Node]) -> int:
-    """A tile that is read across its rows gets a word more in each, to spread over the banks."""
-    views = [
-        node for node in nodes if node.kind is Kind.VIEW and node.inputs[0] is tile and node.shape
-    ]
-    crossed = any(
-        ix.axis_vars(view.shape)[-1] in expr.variables
-        for view in views
-        for expr in view.detail[:-1]
-    )
-    return (
-        max(1, 4 // tile.dtype.itemsize) if crossed and tile.detail.storage is Storage.SMEM else 0
-    )
-
-
-def _sweep(values: Values, placement: Placement, sinks: list[Node], nodes: list[Node]) -> None:
-    """One loop nest computes all the values of one placement."""
-    builder = values.builder
-    kept = {
-        node: Kept.allocate(builder, node, placement, node.detail.storage, _padding(node, nodes))
-        for node in sinks
-        if node.kind is Kind.RESHARD
-    }
-
-    def body(point: Point) -> None:
-        results = [values.at(sink.inputs[-1], point.index, point.guard) for sink in sinks]
-        for sink, value in zip(sinks, results, strict=True):
-            builder.location = sink.location or builder.location
-            if sink in kept:
-                kept[sink].store(builder, point.slots, value, point.guard)
-                continue
-            buffer = values.arguments[sink.inputs[0]]
-            assert isinstance(buffer, ir.Buffer)
-            (address,) = ix.compose((sink.detail,), placement.shape, point.index)
-            builder.store(buffer, address, value, point.guard + only_first(placement.replicas))
-
-    point, counters, _ = first_point(builder, placement)
-    nest(builder, point, counters, body)
-    values.kept.update(kept)
+def _make_asynchronous(body: list[ir.Statement]) -> None:
+    """A load that a store only passes on becomes a copy, if its pieces suit the hardware."""
+    for position in reversed(range(len(body))):
+        match body[position : position + 2]:
+            case [ir.Load(loaded, source), ir.Store(access, value, location)] if loaded == value:
+                whole = ir.lanes_of(*source.guard, *access.guard) == 1
+                pieces = access.runs or (1,) * (value.lanes == 1)
+                wide = min(pieces, default=0) * value.dtype.itemsize >= _LEAST_ASYNC_BYTES
+                if whole and wide and source.runs == access.runs:
+                    body[position : position + 2] = [ir.AsyncCopy(access, source, location)]
+            case [ir.Loop(body=inner) | ir.Phase(body=inner), *_]:
+                _make_asynchronous(inner)
 
 
 def _check_footprint(kernel: ir.Kernel, values: Values, target: Target) -> None:
     if kernel.shared_bytes <= target.shared_bytes:
         return
-    made_by = {kept.buffer: node.location for node, kept in values.kept.items()}
+    made_by = {
+        k.buffer: node.location for node, k in (*values.kept.items(), *values.copies.items())
+    }
     lines = [
         f"  {buffer.name}: {buffer.nbytes} bytes"
         + (f", line {at.line}" if (at := made_by.get(buffer)) else "")

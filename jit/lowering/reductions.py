@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from math import prod
 
-from tilefoundry._jit.dtypes import DType
-from tilefoundry._jit.graph.node import Node
+from tilefoundry._jit.dtypes import F32, F64, DType
+from tilefoundry._jit.graph.node import Kind, Node
+from tilefoundry._jit.graph.placed import Reduce, Write
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, Expr, Var, unproven
-from tilefoundry._jit.layouts.mesh import WARP, Mesh, MeshAxis
-from tilefoundry._jit.layouts.placement import Placement, Storage
-from tilefoundry._jit.lowering.loops import BLOCK, Point, first_point, nest
-from tilefoundry._jit.lowering.values import Kept, Values, only_first
+from tilefoundry._jit.layouts.mesh import WARP, Mesh, MeshAxis, only_first
+from tilefoundry._jit.layouts.placement import Point, Storage
+from tilefoundry._jit.lowering.loops import BLOCK, first_point, lane_free, nest
+from tilefoundry._jit.lowering.stores import store
+from tilefoundry._jit.lowering.values import Values
 from tilefoundry._jit.ops.reducers import REDUCERS, Reducer, State
 
 
@@ -26,16 +29,20 @@ def accumulate(
     counters: Sequence[Var],
     operands: Callable[[Point], State],
 ) -> State:
-    """Combines `operands` over a loop nest, lane by lane."""
+    """Combines `operands` over a loop nest, lane by lane. Two for one state are a product."""
     neutral = tuple(map(builder.constant, reducer.identity(dtypes[0]), dtypes))
     state = tuple(builder.variable(value, lanes) for value in neutral)
 
     def step(point: Point) -> None:
         values = operands(point)
+        is_product = len(values) > len(state)
         if point.guard:
-            exists = builder.holds(point.guard)
-            values = tuple(exists.select(x, n) for x, n in zip(values, neutral, strict=True))
-        for variable, value in zip(state, reducer.combine(state, values), strict=True):
+            exists, masked = builder.holds(point.guard), neutral * (1 + is_product)
+            values = tuple(exists.select(x, n) for x, n in zip(values, masked, strict=True))
+        combined = (
+            (values[0].fma(values[1], state[0]),) if is_product else reducer.combine(state, values)
+        )
+        for variable, value in zip(state, combined, strict=True):
             builder.assign(variable, value)
 
     long = prod(var.extent for var in counters) > BLOCK
@@ -84,26 +91,35 @@ def _shuffle(
     return state
 
 
-def lower_reduction(values: Values, node: Node, storage: Storage) -> Kept:
-    builder, (name, axes) = values.builder, node.detail
+def _terms(values: Values, reduction: Node) -> tuple[Node, ...]:
+    """Its inputs, or the factors of the products that it sums."""
+    source = reduction.inputs[0]
+    is_product = (source.kind, source.detail) == (Kind.MAP, "multiply") and not values.is_stored(
+        source
+    )
+    fuses = reduction.detail.reducer == "sum" and source.dtype in (F32, F64)
+    return source.inputs if is_product and fuses else reduction.inputs
+
+
+def lower_reduction(values: Values, step: Reduce) -> None:
+    (node, placement), builder = step, values.builder
+    (name, axes), mesh = node.detail, placement.mesh
     reducer, dtypes = REDUCERS[name], [source.dtype for source in node.inputs]
-    placement: Placement = node.inputs[0].detail.placement
-    mesh = placement.mesh
-    result = Kept.allocate(builder, node, placement.collapsed(axes), storage)
+    result = placement.collapsed(axes)
     point, counters, lanes = first_point(builder, placement)
     is_reduced = [axis in axes for axis in placement.slot_axes]
     reduced = [var for var, flag in zip(counters, is_reduced, strict=True) if flag]
     remaining = [var for var in counters if var not in reduced]
 
-    # The groups come from the mesh axes that split the reduced axes, and from no others.
-    shuffled = {axis: _shuffled_extent(mesh, axis) for axis in placement.splitting(axes)}
-    assert all(mesh.within_cta(axis) or axis.extent == 1 for axis in shuffled)
+    # The groups come from the thread axes that split the reduced axes, and from no others.
+    threads = filter(mesh.within_cta, placement.splitting(axes))
+    shuffled = {axis: _shuffled_extent(mesh, axis) for axis in threads}
     shares = [axis.extent // extent for axis, extent in shuffled.items()]
     share = ix.address([axis.var.expr // extent for axis, extent in shuffled.items()], shares)
     writers = unproven((axis.var.expr % extent) * -1 for axis, extent in shuffled.items())
     writers += only_first(list(filter(mesh.within_cta, placement.replicas)))
-    groups = list(filter(mesh.within_cta, result.placement.splitting(range(len(node.shape)))))
-    exchange_shape = (prod(shares), *(axis.extent for axis in groups), *result.placement.slots)
+    groups = list(filter(mesh.within_cta, result.splitting(range(len(node.shape)))))
+    exchange_shape = (prod(shares), *(axis.extent for axis in groups), *result.slots)
     exchange = [
         builder.allocate("exchange", dtype, prod(exchange_shape), Storage.SMEM)
         for dtype in (dtypes if prod(shares) > 1 else ())
@@ -123,10 +139,12 @@ def lower_reduction(values: Values, node: Node, storage: Storage) -> Kept:
         )
 
     def finish(point: Point, state: State) -> None:
-        result.store(builder, result_slots(point), state[-1], ())
+        own = result.point(result_slots(point))
+        own = replace(own, guard=lane_free(own.guard))
+        store(values, Write(node, node, node.location), own, state[-1])
 
     def operands(point: Point) -> State:
-        return tuple(values.at(source, point.index, point.guard) for source in node.inputs)
+        return tuple(values.at(source, point) for source in _terms(values, node))
 
     def within_warp(point: Point) -> None:
         state = accumulate(builder, reducer, dtypes, lanes, point, reduced, operands)
@@ -147,10 +165,11 @@ def lower_reduction(values: Values, node: Node, storage: Storage) -> Kept:
             return tuple(builder.load(b, exchange_offset(other.index[0], point)) for b in exchange)
 
         width = ir.lanes_of(*result_slots(point))
-        others = Point((), (source.expr,), ())
+        others = Point(placement, (), (source.expr,), ())
         finish(point, accumulate(builder, reducer, dtypes, width, others, [source], theirs))
 
-    nest(builder, point, remaining, within_warp)
+    with builder.phase():
+        nest(builder, point, remaining, within_warp)
     if exchange:
-        nest(builder, Point(point.slots, (), ()), remaining, across_warps)
-    return result
+        with builder.phase():
+            nest(builder, replace(point, index=(), guard=()), remaining, across_warps)

@@ -1,29 +1,47 @@
-"""Lays out shared memory, and puts a barrier wherever threads would otherwise race on it."""
+"""Lays out shared memory, and puts a barrier wherever threads would otherwise race."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.packing import pack
 
-Touch = tuple[ir.Buffer, bool]  # and whether it is a write
+
+class Touch(NamedTuple):
+    buffer: ir.Buffer
+    writes: bool
+    writer: int | None  # names a phase whose stores cannot meet those of its other runs
 
 
 def _touches(statement: ir.Statement) -> set[Touch]:
-    found = ((s.access.buffer, isinstance(s, ir.Store)) for s in ir.accesses([statement]))
-    return {touch for touch in found if touch[0].storage is Storage.SMEM}
+    exclusive = isinstance(statement, ir.Phase) and statement.exclusive
+    writer = id(statement) if exclusive else None
+    return {
+        Touch(s.access.buffer, False, None)
+        if isinstance(s, ir.Load)
+        else Touch(s.access.buffer, True, writer)
+        for s in ir.accesses([statement])
+        if s.access.buffer.storage is not Storage.RMEM
+    }
+
+
+def _used(body: Sequence[ir.Statement]) -> set[ir.Buffer]:
+    reserved = {s.buffer for _, s in ir.walk(body) if isinstance(s, ir.Reserve)}
+    return reserved | {s.access.buffer for s in ir.accesses(body)}
 
 
 def _phases(body: Sequence[ir.Statement]) -> Iterator[set[ir.Buffer]]:
     """The buffers in use at each step. What outlives a loop's trip is in use throughout it."""
-    for position, statement in enumerate(body):
-        used = {buffer for buffer, _ in _touches(statement)}
+    before: set[ir.Buffer] = set()
+    for statement in body:
+        used = _used([statement])
         if isinstance(statement, ir.Loop) and statement.collective:
-            before = {buffer for earlier in body[:position] for buffer, _ in _touches(earlier)}
             yield from (phase | (used & before) for phase in _phases(statement.body))
         else:
             yield used
+        before |= used
 
 
 def allocate(body: Sequence[ir.Statement], order: Sequence[ir.Buffer]) -> dict[ir.Buffer, int]:
@@ -32,14 +50,26 @@ def allocate(body: Sequence[ir.Statement], order: Sequence[ir.Buffer]) -> dict[i
     for step, used in enumerate(_phases(body)):
         for buffer in used:
             lifetimes[buffer] = lifetimes.get(buffer, (step, step))[0], step
-    return pack({b: (b.nbytes, *lifetimes[b]) for b in order if b in lifetimes}, alignment=16)
+    shared = (b for b in order if b in lifetimes and b.storage is Storage.SMEM)
+    return pack({buffer: (buffer.nbytes, *lifetimes[buffer]) for buffer in shared}, alignment=16)
 
 
-def with_barriers(body: list[ir.Statement], offsets: dict[ir.Buffer, int]) -> list[ir.Statement]:
+def with_barriers(
+    body: list[ir.Statement],
+    offsets: dict[ir.Buffer, int],
+    rings: Collection[ir.Buffer],
+    guards_global: bool,
+) -> list[ir.Statement]:
+    """The loop that fills a ring has already kept its stages apart."""
+
     def clash(a: Touch, b: Touch) -> bool:
-        (x, x_writes), (y, y_writes) = a, b
-        overlap = offsets[x] < offsets[y] + y.nbytes and offsets[y] < offsets[x] + x.nbytes
-        return overlap and (x_writes or y_writes)
+        x, y = a.buffer, b.buffer
+        if not (a.writes or b.writes) or (a == b and a.writer is not None):
+            return False
+        if x == y:
+            return x not in rings and (x in offsets or guards_global)
+        both_shared = x in offsets and y in offsets
+        return both_shared and -x.nbytes < offsets[x] - offsets[y] < y.nbytes
 
     return _separate(body, set(), clash)[0]
 
@@ -56,11 +86,12 @@ def _separate(
                 pending = pending | after
                 inner, after = _separate(statement.body, pending, clash)
             separated.append(replace(statement, body=inner))
-            pending = after
+            pending = pending if statement.guard else after  # it may run no trip
             continue
         touches = _touches(statement)
         if any(clash(a, b) for a in pending for b in touches):
             separated.append(ir.Barrier())
+        if isinstance(statement, ir.Barrier) or separated[-1:] == [ir.Barrier()]:
             pending = set()
         separated.append(statement)
         pending = pending | touches

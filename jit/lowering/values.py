@@ -1,137 +1,69 @@
 """Computes a node at given coordinates, from memory and from the values kept on chip."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from math import prod
+from dataclasses import replace
 
-from tilefoundry._jit.graph.node import Kind, Node
+from tilefoundry._jit.graph.node import IN_MEMORY, Kind, Node, loaded_variable, memory_of
+from tilefoundry._jit.graph.placed import Placed
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
 from tilefoundry._jit.layouts import index as ix
-from tilefoundry._jit.layouts.index import Expr, Index, as_expr, unproven
-from tilefoundry._jit.layouts.mesh import MeshAxis
-from tilefoundry._jit.layouts.placement import Placement, Storage
+from tilefoundry._jit.layouts.index import Expr, Guard, Index, unproven
+from tilefoundry._jit.layouts.placement import Point, Storage
+from tilefoundry._jit.lowering.kept import Kept
 from tilefoundry._jit.lowering.loops import lane_free
 from tilefoundry._jit.ops.value import Value
 
 
-class HeldElsewhereError(Exception):
-    """A unit needs an element of `node` that it may not hold; `storage` would bring it in reach."""
-
-    def __init__(self, node: Node, storage: Storage) -> None:
-        self.node, self.storage = node, storage
-
-
-def only_first(axes: Sequence[MeshAxis]) -> ir.Guard:
-    return unproven(axis.var.expr * -1 for axis in axes)
-
-
-@dataclass(frozen=True)
-class Kept:
-    """A value in registers, or in shared memory with a slice for each thread that splits it."""
-
-    buffer: ir.Buffer
-    placement: Placement
-    padding: int
-
-    @staticmethod
-    def extents(placement: Placement, storage: Storage) -> list[list[MeshAxis | int]]:
-        """For each tensor axis, the digits of an offset: mesh axes, and slot numbers."""
-        digits: list[list[MeshAxis | int]] = []
-        slots = iter(range(len(placement.slots)))
-        for factors in placement.factors:
-            digits.append([])
-            for factor in factors:
-                if storage is Storage.SMEM:
-                    digits[-1] += [a for a in factor.over if placement.mesh.within_cta(a)]
-                digits[-1].append(next(slots))
-        return digits
-
-    @classmethod
-    def allocate(
-        cls, builder: Builder, node: Node, placement: Placement, storage: Storage, padding: int = 0
-    ) -> "Kept":
-        *outer, last = cls._shape(placement, storage) or [1]
-        stem = "tile" if storage is Storage.SMEM else "held"
-        buffer = builder.allocate(stem, node.dtype, prod(outer) * (last + padding), storage)
-        return cls(buffer, placement, padding)
-
-    @classmethod
-    def _shape(cls, placement: Placement, storage: Storage) -> list[int]:
-        return [
-            prod(placement.slots[d] if isinstance(d, int) else d.extent for d in digits)
-            for digits in cls.extents(placement, storage)
-        ]
-
-    def offset(self, slots: Sequence[Expr], owner: dict[MeshAxis, Expr] | None = None) -> Expr:
-        """Where the given slots of `owner` are, or by default of the running unit."""
-        storage, sizes = self.buffer.storage, self.placement.slots
-        coordinates = [
-            ix.address(
-                [
-                    slots[d] if isinstance(d, int) else owner[d] if owner else d.var.expr
-                    for d in digits
-                ],
-                [sizes[d] if isinstance(d, int) else d.extent for d in digits],
-            )
-            for digits in self.extents(self.placement, storage)
-        ]
-        shape = self._shape(self.placement, storage)
-        return ix.address(coordinates, [*shape[:-1], *(n + self.padding for n in shape[-1:])])
-
-    def store(self, builder: Builder, slots: Index, value: Value, guard: ir.Guard) -> None:
-        if self.buffer.storage is Storage.RMEM:
-            guard = ()  # a masked slot holds a harmless value, which nothing uses
-        else:
-            guard += only_first(
-                list(filter(self.placement.mesh.within_cta, self.placement.replicas))
-            )
-        builder.store(self.buffer, self.offset(slots), value, guard)
-
-
 class Values:
-    def __init__(
-        self,
-        builder: Builder,
-        arguments: dict[Node, ir.Buffer | ir.Register],
-        written: Collection[Node],
-    ) -> None:
-        self.builder, self.arguments, self.written = builder, arguments, written
-        self.kept: dict[Node, Kept] = {}
+    def __init__(self, builder: Builder, placed: Placed) -> None:
+        self.builder, self.placed = builder, placed
+        self.written = {placed.arguments.of(memory) for memory in placed.written}
+        self.kept: dict[Node, Kept] = {}  # by memory
+        self.copies: dict[Node, Kept] = {}  # by version
+        self.stored: set[Node] = set()  # by the steps so far
 
-    def at(self, node: Node, index: Index, guard: ir.Guard) -> Value:
-        """Where `guard` fails, the value is arbitrary."""
-        known, stack = self.builder.known, [(node, index)]
+    def argument(self, node: Node) -> ir.Buffer | ir.Register:
+        own = self.placed.arguments.of(node)
+        position, skew = own.detail
+        if own.kind is Kind.SCALAR:
+            return ir.Register(f"scalar{position}", own.dtype, 1)
+        name = f"{'out' if own in self.written else 'in'}{position}"
+        return ir.Buffer(name, own.dtype, own.size, Storage.GMEM, skew)
+
+    def buffer(self, node: Node) -> ir.Buffer:
+        buffer = self.argument(node)
+        assert isinstance(buffer, ir.Buffer)
+        return buffer
+
+    def is_stored(self, node: Node) -> bool:
+        return node.kind in IN_MEMORY or node in self.stored or self.placed.is_stored(node)
+
+    def at(self, node: Node, point: Point, index: Index | None = None) -> Value:
+        """By default at the point's own index. Where its guard fails, the value is arbitrary."""
+        wanted = node, point.index if index is None else index
+        known, stack = self.builder.known, [wanted]
         while stack:
             top = stack.pop()
             if top in known:
                 continue
-            operands = self._operands(*top)
+            operands = [] if self.is_stored(top[0]) else top[0].operands(top[1])
             missing = [operand for operand in operands if operand not in known]
             if missing:
                 stack += [top, *reversed(missing)]
             else:
                 self.builder.location = top[0].location or self.builder.location
-                known[top] = self._compute(*top, [known[operand] for operand in operands], guard)
-        return known[node, index]
+                known[top] = self._compute(*top, [known[operand] for operand in operands], point)
+        return known[wanted]
 
-    def _operands(self, node: Node, index: Index) -> list[tuple[Node, Index]]:
-        if node in self.kept:
-            return []
-        if node.kind is Kind.VIEW:
-            index = ix.compose(node.detail, node.shape, index)
-        return [(source, index) for source in node.inputs]
-
-    def _compute(self, node: Node, index: Index, operands: list[Value], guard: ir.Guard) -> Value:
+    def _compute(self, node: Node, index: Index, operands: list[Value], point: Point) -> Value:
         builder = self.builder
-        if node in self.kept:
-            return self._read_kept(node, index, guard)
+        if self.is_stored(node):
+            return self._read(node, index, point)
         match node.kind:
-            case Kind.BUFFER | Kind.SCALAR:
-                argument = self.arguments[node]
-                if isinstance(argument, ir.Register):
-                    return Value(argument, builder)
-                return self._load(argument, index[0], guard, exact=node in self.written)
+            case Kind.SCALAR:
+                register = self.argument(node)
+                assert isinstance(register, ir.Register)
+                return Value(register, builder)
             case Kind.CONSTANT:
                 return builder.constant_bits(node.detail, node.dtype)
             case Kind.IOTA:
@@ -142,25 +74,41 @@ class Values:
                 return builder.apply(node.detail, *operands)
             case Kind.VIEW | Kind.COPY | Kind.RESHARD:
                 return operands[0]
+            case Kind.GATHER:
+                return self._gather(node, index, operands[0], point)
         raise AssertionError(f"{node} cannot be computed in place")
 
-    def _load(self, buffer: ir.Buffer, offset: Expr, guard: ir.Guard, exact: bool) -> Value:
+    def _gather(self, node: Node, index: Index, loaded: Value, point: Point) -> Value:
+        var, builder = loaded_variable(node.detail), self.builder
+        at = ix.compose(node.detail, node.shape, index)
+        if var is None or loaded.lanes == 1:
+            given = {var: builder.let(loaded, var.lo, var.hi)} if var else {}
+            return self.at(node.inputs[0], point, ix.substituted(at, given))
+        lane, lanes = ir.lane_var(loaded.lanes), []
+        for k in range(loaded.lanes):
+            given = {var: builder.let(builder.lanes(loaded, k, 1), var.lo, var.hi)}
+            given[lane] = ix.as_expr(k)
+            lanes.append(
+                self.at(node.inputs[0], point.at(lane, given[lane]), ix.substituted(at, given))
+            )
+        return builder.join(lanes)
+
+    def _read(self, node: Node, index: Index, point: Point) -> Value:
+        memory = memory_of(node)
+        if (kept := self.kept.get(memory)) is None:
+            exact = self.placed.arguments.of(memory) in self.written
+            return self._load(
+                self.buffer(memory), ix.address(index, node.shape), point.guard, exact
+            )
+        foreign, slots = kept.home.placement.find(index, point)
+        kept = self.copies.get(node, kept) if foreign else kept
+        if kept.home.storage is Storage.RMEM and memory.kind is not Kind.EMPTY:
+            point = replace(point, guard=())  # every slot holds something, even a masked one
+        return self._load(kept.buffer, kept.offset(foreign, slots), point.guard, exact=True)
+
+    def _load(self, buffer: ir.Buffer, offset: Expr, guard: Guard, exact: bool) -> Value:
         """Unless `exact`, masked lanes may read any element, which keeps an edge vector whole."""
         inside = lane_free(unproven((offset, buffer.size - 1 - offset)))
         if not exact:
             guard = tuple(c for c in guard if ir.lanes_of(c) == 1) if inside else ()
         return self.builder.load(buffer, offset, guard + inside)
-
-    def _read_kept(self, node: Node, index: Index, guard: ir.Guard) -> Value:
-        kept = self.kept[node]
-        owner, slots = kept.placement.locate(index)
-        owner = {axis: as_expr(coordinate) for axis, coordinate in owner.items()}
-        foreign = [axis for axis in owner if axis.extent > 1 and owner[axis] != axis.var.expr]
-        if not all(map(kept.placement.mesh.within_cta, foreign)):
-            raise HeldElsewhereError(node, Storage.GMEM)
-        offset = kept.offset([as_expr(slot) for slot in slots], owner)
-        if kept.buffer.storage is Storage.SMEM:
-            return self._load(kept.buffer, offset, guard, exact=True)
-        if foreign:
-            raise HeldElsewhereError(node, Storage.SMEM)
-        return self._load(kept.buffer, offset, (), exact=False)

@@ -6,10 +6,10 @@ from math import prod
 
 import numpy as np
 
-from tilefoundry._jit.fusion.group import Axes, Group, extent, store_address, stored_value
+from tilefoundry._jit.fusion.group import Axes, Group, extent, store_address, store_guard
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Kind, Node, ordered, originating
-from tilefoundry._jit.graph.placed import Arguments, Placed
+from tilefoundry._jit.graph.node import Kind, Node, Store, ordered, originating
+from tilefoundry._jit.graph.placed import Arguments, Home, Placed, Reduce, Step, Sweep, Write
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Index, Var
 from tilefoundry._jit.layouts.placement import Placement, Storage
@@ -29,7 +29,7 @@ class Canonical:
         self.shape = tuple(extent(axes) for axes in dims)
         self.reduced = [i for i, axes in enumerate(dims) if group.columns and axes == group.columns]
         self.arguments = Arguments()
-        self._group = group
+        self._group, self._homes = group, dict[Node, Home]()
         self._flat: dict[Var, Expr] = {}
         for axes, position in zip(dims, ix.identity(self.shape), strict=True):
             self._flat.update(
@@ -39,30 +39,43 @@ class Canonical:
         values: dict[tuple[Node, Index], Node] = {}
         for node, indices in group.loaded.items():
             for at in indices:
-                address, shape = self._flattened(ix.address(at, node.shape))
+                (address,), shape = self._flattened(ix.address(at, node.shape))
                 values[node, at] = build.view(self.arguments.of(node), shape, (address,))
         for node, indices in reversed(group.computed.items()):
             with originating(node.origin):
                 for at in indices:
                     operands = [values[operand] for operand in group.operands(node, at)]
                     values[node, at] = self._compute(node, at, operands)
-        self.stores: list[tuple[Node, Node, Expr]] = []
-        for root, at in group.roots.items():
-            address, shape = self._flattened(store_address(root, at))
-            value = build.broadcast(values[stored_value(root), at], shape)
-            self.stores.append((root, value, address))
-        self.nodes = ordered(value for _, value, _ in self.stores)
+        self.writes = [self._write(root, at, values) for root, at in group.roots.items()]
+        self.nodes = ordered(x for w in self.writes for x in w.operands)
 
-    def _flattened(self, expr: Expr) -> tuple[Expr, tuple[int, ...]]:
-        expr = expr.substitute(self._flat)
-        return expr, tuple(v.extent if v in expr.variables else 1 for v in ix.axis_vars(self.shape))
+    def _flattened(self, *exprs: Expr) -> tuple[Index, tuple[int, ...]]:
+        exprs = ix.substituted(exprs, self._flat)
+        used = ix.variables(exprs)
+        return exprs, tuple(v.extent if v in used else 1 for v in ix.axis_vars(self.shape))
+
+    def _write(self, root: Node, at: Index, values: dict[tuple[Node, Index], Node]) -> Write:
+        is_update = root.kind is Kind.UPDATE
+        operands = [values[source, at] for source in (root.inputs[1:] if is_update else [root])]
+        (address, *guard), shape = self._flattened(store_address(root, at), *store_guard(root, at))
+        shape = np.broadcast_shapes(shape, *(operand.shape for operand in operands))
+        store = Store(address, tuple(guard), contended=is_update and root.detail.contended)
+        value, *loaded = (build.broadcast(operand, shape) for operand in operands)
+        return Write(self.arguments.of(root), value, root.location, store, *loaded[:1])
 
     def _compute(self, node: Node, at: Index, operands: list[Node]) -> Node:
         if node.kind in (Kind.VIEW, Kind.COPY):
             return operands[0]
         if node.kind is Kind.IOTA:
-            expr, shape = self._flattened(ix.compose((node.detail,), node.shape, at)[0])
+            (expr,), shape = self._flattened(*ix.compose((node.detail,), node.shape, at))
             return build.iota(expr, shape, node.dtype)
+        if node.kind is Kind.GATHER:
+            source = node.inputs[0]
+            address = ix.address(ix.compose(node.detail, node.shape, at), source.shape)
+            index, shape = self._flattened(address)
+            shape = np.broadcast_shapes(shape, operands[0].shape)
+            loaded = build.broadcast(operands[0], shape)
+            return build.gather(self.arguments.of(source), shape, index, loaded)
         if not operands:
             scalar = self.arguments.of(node) if node.kind is Kind.SCALAR else node
             return build.broadcast(scalar, (1,) * len(self.shape))
@@ -82,7 +95,7 @@ class Canonical:
         """Whether `node` loads a different element at each point of the domain."""
         if not is_load(node) or node.shape != self.shape or node.size == 1:
             return False
-        return len(self.address_of(node).variables) == sum(n > 1 for n in self.shape)
+        return ix.variables(ix.identity(self.shape)) <= self.address_of(node).variables
 
     def address_of(self, load: Node) -> Expr:
         address: Expr = load.detail[0] if load.kind is Kind.VIEW else ix.identity(load.shape)[0]
@@ -90,9 +103,7 @@ class Canonical:
 
     def streams(self) -> list[tuple[Node, Expr]]:
         """The buffers written, then those read, at every point, with their addresses."""
-        full = [
-            (self.arguments.of(r), at) for r, value, at in self.stores if value.shape == self.shape
-        ]
+        full = [(w.memory, w.address) for w in self.writes if w.value.shape == self.shape]
         loads = filter(self.is_streamed, self.nodes)
         return full + [
             (load.inputs[0] if load.inputs else load, self.address_of(load)) for load in loads
@@ -110,8 +121,8 @@ class Canonical:
             behind = node.inputs if node.kind is Kind.MAP else ()
             cost[node] = own + sum(cost[source] for source in set(behind)) + (not behind)
         passes: dict[Node, set[Node | None]] = defaultdict(set)
-        for _, value, _ in self.stores:
-            passes[value].add(None)
+        for write in self.writes:
+            passes[write.value].add(None)
         kept = set()
         for node in reversed(self.nodes):
             full = node.kind is Kind.MAP and node.shape == self.shape
@@ -123,14 +134,18 @@ class Canonical:
                 )
         return kept
 
+    def hold(self, node: Node, home: Home) -> Node:
+        held = build.copy(node)
+        self._homes[held] = home
+        return held
+
     def placed(
         self, schedule: str, placement: Placement, keep: Callable[[Node], Node] | set[Node]
     ) -> Placed:
-        """Adds the reshards. `keep` holds the values for registers, or reshards any it likes."""
+        """`keep` lists the values for registers, or holds any of the streamed loads."""
 
-        def fitted(node: Node, storage: Storage | None) -> Node:
-            flat = [axis for axis, n in enumerate(node.shape) if n != self.shape[axis]]
-            return build.reshard(node, placement.collapsed(flat), storage)
+        def fitted(node: Node) -> Placement:
+            return placement.collapsed([i for i, n in enumerate(node.shape) if n != self.shape[i]])
 
         # What follows from a reduction is computed once for a row, not once for each element.
         broadcast = {node.inputs[0] for node in self.nodes if node.kind is Kind.VIEW}
@@ -138,33 +153,55 @@ class Canonical:
         for node in self.nodes:
             with originating(node.origin):
                 inputs = tuple(new[source] for source in node.inputs)
-                if node.kind is Kind.REDUCE:
-                    inputs = (fitted(inputs[0], None), *inputs[1:])
                 value = node.with_inputs(inputs) if inputs else node
                 by_row = self.reduced and all(node.shape[i : i + 1] == (1,) for i in self.reduced)
-                if (
-                    by_row
-                    and node.kind is Kind.MAP
-                    and node in broadcast
-                    and self._after_reduction(node)
+                is_row_value = by_row and node.kind is Kind.MAP and node in broadcast
+                if node.kind is Kind.REDUCE:
+                    self._homes[value] = Home(placement.collapsed(self.reduced), Storage.RMEM)
+                elif (is_row_value and self._after_reduction(node)) or (
+                    isinstance(keep, set) and node in keep
                 ):
-                    value = fitted(value, Storage.RMEM)
-                elif not isinstance(keep, set):
-                    value = keep(value) if self.is_streamed(node) else value
-                elif node in keep:
-                    value = fitted(value, Storage.RMEM)
+                    value = self.hold(value, Home(fitted(value), Storage.RMEM))
+                elif not isinstance(keep, set) and self.is_streamed(node):
+                    value = keep(value)
                 new[node] = value
-        stores = []
-        for root, value, address in self.stores:
-            with originating(root.origin):
-                stored = fitted(new[value], Storage.GMEM)
-                stores.append(build.update(self.arguments.of(root), stored, address))
-        fills = tuple(self.arguments.of(r) for r, _, _ in self.stores if r.kind is not Kind.UPDATE)
-        return Placed(schedule, placement.mesh, self.arguments, tuple(stores), fills)
+        writes = [
+            w._replace(value=new[w.value], loaded=w.loaded and new[w.loaded]) for w in self.writes
+        ]
+        # Stores come last, after every read of their memory.
+        steps = self._holding_steps(writes, placement) + _sweeps(
+            [(fitted(w.value), w) for w in writes]
+        )
+        fills = tuple(root for root in self._group.roots if root.kind is not Kind.UPDATE)
+        return Placed(
+            schedule, placement.mesh, self.arguments, tuple(steps), self._homes, fills=fills
+        )
+
+    def _holding_steps(self, writes: list[Write], placement: Placement) -> list[Step]:
+        """By levels, of which each needs only earlier ones."""
+        depth: dict[Node, int] = {}
+        levels: dict[int, list[Node]] = defaultdict(list)
+        for node in ordered(x for w in writes for x in w.operands):
+            depth[node] = max((depth[source] for source in node.inputs), default=0)
+            if node in self._homes:
+                depth[node] += 1
+                levels[depth[node]].append(node)
+        steps: list[Step] = []
+        for _, level in sorted(levels.items()):
+            held = (node for node in level if node.kind is not Kind.REDUCE)
+            steps += _sweeps([(self._homes[n].placement, Write(n, n, n.location)) for n in held])
+            steps += [Reduce(node, placement) for node in level if node.kind is Kind.REDUCE]
+        return steps
 
     @staticmethod
     def _after_reduction(node: Node) -> bool:
         return any(source.kind is Kind.REDUCE for source in ordered([node]))
+
+
+def _sweeps(writes: list[tuple[Placement, Write]]) -> list[Step]:
+    """A store that covers the domain may be in place, so the narrower ones read first."""
+    placements = sorted(dict(writes), key=lambda placement: sum(placement.shape))
+    return [Sweep(p, tuple(write for its, write in writes if its == p)) for p in placements]
 
 
 def contiguous_suffix(group: Group, axes: Axes, least: int) -> int:

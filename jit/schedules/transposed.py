@@ -3,7 +3,7 @@
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Node
-from tilefoundry._jit.graph.placed import Placed
+from tilefoundry._jit.graph.placed import Home, Placed, bank_padding
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Var, ceil_div
 from tilefoundry._jit.layouts.mesh import Mesh, MeshAxis
@@ -60,9 +60,9 @@ def schedule(group: Group, target: Target) -> Placed | None:
 
     def keep(load: Node) -> Node:
         if not is_crossing(load):
-            return build.reshard(load, placement, Storage.RMEM) if target.is_gpu else load
+            return canonical.hold(load, Home(placement, Storage.RMEM)) if target.is_gpu else load
         swapped = build.transpose(load, _SWAP)
-        tile = build.reshard(swapped, tiles(swapped.shape, tile_along, tile_down), Storage.SMEM)
-        return build.transpose(tile, _SWAP)
+        home = Home(tiles(swapped.shape, tile_along, tile_down), Storage.SMEM, bank_padding(load))
+        return build.transpose(canonical.hold(swapped, home), _SWAP)
 
     return canonical.placed("transposed", placement, keep)

@@ -1,6 +1,7 @@
 """The second half of a launcher: allocate the results and run the kernels."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tilefoundry._jit.backends import host_memory
@@ -22,7 +23,8 @@ class Launcher:
         self.trace, self.names = trace, trace.guards.names
         self.library, self.gpu = trace.home()
         self.graph: Graph = trace.graph(results)
-        self.choice: Choice = choose(self.graph, trace.options.backend, self.gpu)
+        choice = choose(self.graph, trace.options.backend, self.gpu)
+        self.choice: Choice = replace(choice, strict=trace.options.strict)
         self.shapes = shapes
         if self.gpu is None and self.choice.gpu is not None and trace.options.backend == "auto":
             trace.guards.require(trace.guards.call(gpu_is_usable))  # not so after a fork

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Kind, Node, Origin, current_origin, originating
+from tilefoundry._jit.graph.node import Kind, Node, Origin, Store, current_origin, originating
 from tilefoundry.interop.library import Described, Library
 from tilefoundry.tracing.geometry import Geometry
 
@@ -96,5 +96,5 @@ class Memory:
                     range(len(geometry.shape)), key=lambda axis: -abs(geometry.strides[axis])
                 )
                 walk = geometry.viewed(lambda ghost: ghost.transpose(order))
-                self.value = build.update(base, build.transpose(value, order), walk.address)
+                self.value = build.update(base, build.transpose(value, order), Store(walk.address))
         return self.value

@@ -273,7 +273,7 @@ class Trace:
             if isinstance(item, str):
                 given[position] = number = eval(item, self.guards.names.values | self.guards.values)
                 self.guards.require_equal(item, number)
-        return reference.evaluate(Graph(self.name, parameters, (node,), ()), given)[0]
+        return reference.Evaluation(Graph(self.name, parameters, (node,), ()), given).results[0]
 
     def flush(self, reason: str) -> None:
         """Runs what has been recorded. Every live array then lies in real memory."""

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Sequence
 from functools import cache as memoised
 from importlib import metadata
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +73,14 @@ def _link(code: bytes) -> Any:
 
 
 def _work(body: Sequence[ir.Statement]) -> int:
-    return sum(prod((s.var.extent, _work(s.body))) if isinstance(s, ir.Loop) else 1 for s in body)
+    return sum(
+        s.var.extent * _work(s.body)
+        if isinstance(s, ir.Loop)
+        else _work(s.body)
+        if isinstance(s, ir.Phase)
+        else 1
+        for s in body
+    )
 
 
 def _runner(kernel: ir.Kernel) -> Runner:

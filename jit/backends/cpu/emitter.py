@@ -14,7 +14,7 @@ from tilefoundry._jit.backends.cpu import halves
 from tilefoundry._jit.backends.cpu.llvm import I8, I32, I64, Vectors, element_type
 from tilefoundry._jit.dtypes import BOOL, DType
 from tilefoundry._jit.kernel import ir
-from tilefoundry._jit.layouts.index import Expr, Var
+from tilefoundry._jit.layouts.index import Expr, Guard, Var
 
 
 def emit(builder: Any, kernel: ir.Kernel, block: Any, next_cta: Any, step: Any) -> None:
@@ -79,8 +79,10 @@ class _Emitter:
     def statement(self, statement: ir.Statement) -> None:
         b = self.b
         match statement:
-            case ir.Let(var, value):
-                self.variables[var.name] = self.index(value)
+            case ir.Let(var, Expr() as expr):
+                self.variables[var.name] = self.index(expr)
+            case ir.Let(var, ir.Register() as register):
+                self.variables[var.name] = b.extract_element(self.read(register, 1), I32(0))
             case ir.Compute(result, "copy", (initial,)):
                 value = self.read(initial, result.lanes)
                 self.cells[result.name] = cgutils.alloca_once(b, value.type)
@@ -93,13 +95,8 @@ class _Emitter:
                 self.registers[result.name] = self.load(access, result)
             case ir.Store(access, value):
                 self.store(access, value)
-            case ir.Prefetch(buffer, offset):
-                pointer = b.bitcast(
-                    b.gep(self.pointers[buffer], [self.index(offset)]), I8.as_pointer()
-                )
-                self.vectors.call(
-                    "llvm.prefetch.p0", ll.VoidType(), [pointer, I32(0), I32(3), I32(1)]
-                )
+            case ir.Phase(body, ()):
+                self.block(body)
             case ir.Loop(var, _, body):
                 with cgutils.for_range(b, I64(var.hi + 1), start=I64(var.lo)) as loop:
                     self.variables[var.name] = loop.index
@@ -148,7 +145,7 @@ class _Emitter:
             self.vectors.numbers([step * k for k in range(lanes)], element),
         )
 
-    def mask(self, guard: ir.Guard, lanes: int) -> Any:
+    def mask(self, guard: Guard, lanes: int) -> Any:
         mask = self.vectors.numbers([1] * lanes, ll.IntType(1))
         for condition in guard:
             element = I32 if max(-condition.lo, condition.hi) < 2**31 else I64
@@ -168,6 +165,9 @@ class _Emitter:
                 return self.index_vector(detail, result.lanes, element)
             case "guard":
                 return self.mask(detail, result.lanes)
+            case "join":
+                parts = (self.read(operand, 1) for operand in statement.operands)
+                return self.vectors.of([b.extract_element(part, I32(0)) for part in parts])
             case "lanes":
                 whole = self.read(statement.operands[0], statement.operands[0].lanes)
                 chosen = self.vectors.numbers(range(detail, detail + result.lanes), I32)
@@ -201,7 +201,7 @@ class _Emitter:
         return convert(value, vector)
 
     def guarded(
-        self, guard: ir.Guard, lanes: int, whole: Callable[[], None], masked: Callable[[Any], None]
+        self, guard: Guard, lanes: int, whole: Callable[[], None], masked: Callable[[Any], None]
     ) -> None:
         """Masked instructions are slow, so they serve only the vectors that need them."""
         if not guard:

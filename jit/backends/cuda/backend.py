@@ -1,11 +1,12 @@
 """Builds kernels with NVRTC and binds them to a device."""
 
+import ctypes
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-from tilefoundry._cuda_runtime import nvrtc
+from tilefoundry._cuda_runtime import nvrtc, staging
 from tilefoundry._cuda_runtime.device import Device, device
 from tilefoundry._cuda_runtime.errors import CudaError
 from tilefoundry._jit import cache
@@ -85,3 +86,8 @@ class Cuda:
 
     def release(self, token: Any, stream: int) -> None:
         self.device.release(token, stream)
+
+    def read_flag(self, address: int, stream: int) -> int:
+        flag = ctypes.c_int32()
+        staging.download(self.device, ctypes.addressof(flag), address, 4, stream)
+        return flag.value

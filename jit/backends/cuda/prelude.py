@@ -39,6 +39,16 @@ template <int First, int Count, class T, int N> INLINE void store(T* p, const Ve
   else EACH(lane, Count) run.set(lane, v[First + lane]);
   *(Run<T, Count>*)(p + First) = run;
 }
+template <int Count, class T> INLINE void copy_async(T* to, const T* from, bool exists) {
+  const int bytes = Count * sizeof(T), read = exists ? bytes : 0;
+  const u32 at = (u32)__cvta_generic_to_shared(to);
+  if constexpr (bytes == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(at), "l"(from), "r"(read) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                 :: "r"(at), "l"(from), "n"(bytes), "r"(read) : "memory");
+}
 
 template <class To, class From> INLINE To bitcast(From x) {
   To y; memcpy(&y, &x, sizeof y); return y;

@@ -25,6 +25,10 @@ def _is_wide(expr: Expr) -> bool:
     return reach + abs(expr.const) >= 2**31
 
 
+def _index_type(var: Var) -> str:
+    return "i64" if var.hi >= 2**31 - 1 else "i32"
+
+
 def _index(expr: Expr) -> str:
     kind = "i64" if _is_wide(expr) else "i32"
     terms = []
@@ -73,8 +77,15 @@ class _Printer:
         self.depth = 1
         self.location: Location | None = None
         written = kernel.written
+        # `__restrict__` would let a load move across the barrier that orders it after a store.
+        exchanged = written & {
+            s.access.buffer for s in ir.accesses(kernel.body) if isinstance(s, ir.Load)
+        }
+        if ir.Barrier() not in (statement for _, statement in ir.walk(kernel.body)):
+            exchanged = set()
         parameters = ", ".join(
-            f"{'' if a in written else 'const '}{SHORT_NAME[a.dtype]}* __restrict__ {a.name}"
+            f"{'const ' * (a not in written)}{SHORT_NAME[a.dtype]}* "
+            f"{'__restrict__ ' * (a not in exchanged)}{a.name}"
             if isinstance(a, ir.Buffer)
             else f"{_type(a)} {a.name}"
             for a in kernel.arguments
@@ -98,7 +109,7 @@ class _Printer:
         self.lines.append("  " * self.depth + line)
 
     def nested(self, head: str, body: Sequence[ir.Statement]) -> None:
-        self.write(f"{head} {{")
+        self.write(f"{head} {{".lstrip())
         self.depth += 1
         self.block(body)
         self.depth -= 1
@@ -116,7 +127,8 @@ class _Printer:
     def statement(self, statement: ir.Statement) -> None:
         match statement:
             case ir.Let(var, value):
-                self.write(f"const i32 {var.name} = {_index(value)};")
+                text = _index(value) if isinstance(value, Expr) else value.name
+                self.write(f"const {_index_type(var)} {var.name} = {text};")
             case ir.Compute():
                 self.compute(statement)
             case ir.Assign(target, value) if target.lanes == value.lanes:
@@ -130,10 +142,20 @@ class _Printer:
                 self.transfer(access, value, loads=False)
             case ir.Barrier():
                 self.write("__syncthreads();")
-            case ir.Loop(var, unroll, body):
+            case ir.AsyncCopy():
+                self.copy(statement)
+            case ir.Commit():
+                self.write('asm volatile("cp.async.commit_group;" ::: "memory");')
+            case ir.Wait(pending):
+                self.write(f'asm volatile("cp.async.wait_group {pending};" ::: "memory");')
+            case ir.Reserve():
+                pass
+            case ir.Loop(var, unroll, body, _, guard):
                 self.write(f"#pragma unroll {unroll}")
-                kind = "i64" if var.hi >= 2**31 - 1 else "i32"
-                self.nested(f"for ({kind} {var} = {var.lo}; {var} < {var.hi + 1}; ++{var})", body)
+                goes_on = _guard((var.hi - var.expr, *guard))
+                self.nested(f"for ({_index_type(var)} {var} = {var.lo}; {goes_on}; ++{var})", body)
+            case ir.Phase(body, guard):
+                self.nested(f"if ({_guard(guard)})" if guard else "", body)
             case ir.IfAny(condition, body):
                 lanes = (_lane(condition, str(lane)) for lane in range(condition.lanes))
                 self.nested(f"if ({' || '.join(lanes)})", body)
@@ -152,6 +174,9 @@ class _Printer:
                 self.write(
                     f"{declared}; EACH(w, {result.lanes // 2}) {result.name}.word[w] = {pair};"
                 )
+        elif statement.op == "join":
+            parts = (f"{result.name}.set({k}, {x.name});" for k, x in enumerate(statement.operands))
+            self.write(f"{declared}{{}}; {' '.join(parts)}")
         elif result.lanes == 1:
             self.write(f"{declared} = {self.expression(statement)};")
         else:
@@ -189,6 +214,17 @@ class _Printer:
                 value = operands[0] if result.dtype.itemsize >= 4 else f"(i32){operands[0]}"
                 return f"__shfl_xor_sync({members:#x}, {value}, {detail})"
         return str(detail).format(*operands, U="u64" if result.dtype.itemsize == 8 else "u32")
+
+    def copy(self, statement: ir.AsyncCopy) -> None:
+        target, source = statement.access, statement.source
+        lane, runs = ir.lane_var(ir.lanes_of(target.offset)), target.runs or (1,)
+        for start, count in zip(accumulate(runs, initial=0), runs, strict=False):
+            ends = (
+                f"{a.buffer.name} + ({_index(a.offset.substitute({lane: start}))})"
+                for a in (target, source)
+            )
+            call = f"copy_async<{count}>({', '.join(ends)}, {_guard(source.guard) or 'true'});"
+            self.write(f"if ({_guard(target.guard)}) {call}" if target.guard else call)
 
     def transfer(self, access: ir.Access, register: ir.Register, loads: bool) -> None:
         element = f"{access.buffer.name}[{_index(access.offset)}]"

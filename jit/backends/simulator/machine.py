@@ -1,6 +1,7 @@
 """Executes kernel IR. A register is an array that broadcasts to (units, lanes)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from math import gcd
 from typing import Any
@@ -14,7 +15,7 @@ from tilefoundry._jit.backends.simulator.memory import FaultError, Shadow
 from tilefoundry._jit.dtypes import NDArray
 from tilefoundry._jit.errors import CheckError
 from tilefoundry._jit.kernel import ir
-from tilefoundry._jit.layouts.index import Expr
+from tilefoundry._jit.layouts.index import Expr, Guard
 from tilefoundry._jit.layouts.mesh import WARP
 from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.ops.table import OPS
@@ -47,6 +48,8 @@ class _Machine:
             "thread": self.unit % mesh.threads,
         }
         self.registers: dict[str, NDArray] = {}
+        self.running: Any = True  # which units
+        self.in_flight: list[list[Callable[[], object]]] = [[]]  # groups of asynchronous copies
         self.data: dict[ir.Buffer, NDArray] = {}
         self.shadows: dict[ir.Buffer, Shadow] = {}
         self.numbers = {buffer: number for number, buffer in enumerate(kernel.shared)}
@@ -75,28 +78,62 @@ class _Machine:
         for statement in body:
             match statement:
                 case ir.Let(var, value):
-                    self.variables[var.name] = self.index(value)
+                    self.variables[var.name] = (
+                        self.index(value) if isinstance(value, Expr) else self.registers[value.name]
+                    )
                 case ir.Compute(result):
                     values = np.asarray(self.compute(statement)).astype(result.dtype, copy=False)
                     self.registers[result.name] = np.atleast_2d(values)
                 case ir.Assign(target, source):
                     self.registers[target.name] = self.registers[source.name]
-                case ir.Load() | ir.Store():
-                    self.transfer(statement)
+                case ir.Load(result, access):
+                    self.registers[result.name] = self.load(statement, access, result.lanes)
+                case ir.Store(_, value):
+                    self.store(statement, self.registers[value.name], value.lanes)
+                case ir.AsyncCopy(access, source):
+                    lanes = ir.lanes_of(access.offset)
+                    self.store(statement, self.load(statement, source, lanes), lanes)
+                case ir.Commit():
+                    self.in_flight.append([])
+                case ir.Wait(pending):
+                    while len(self.in_flight) > pending + 1:
+                        for land in self.in_flight.pop(0):
+                            land()
                 case ir.Barrier():
-                    self.epoch += 1
-                case ir.Loop(var, _, inner):
-                    for trip in range(var.lo, var.hi + 1):
-                        self.variables[var.name] = trip
+                    self.barrier()
+                case ir.Reserve():
+                    pass
+                case ir.Loop(var, _, inner, _, guard):
+                    with self.restricted(()):
+                        for trip in range(var.lo, var.hi + 1):
+                            self.variables[var.name] = trip
+                            self.running = self.running & self.holds(guard)
+                            self.block(inner)
+                case ir.Phase(inner, guard):
+                    with self.restricted(guard):
                         self.block(inner)
                 case _:
                     raise AssertionError(f"{statement} is not simulated")
+
+    @contextmanager
+    def restricted(self, guard: Guard) -> Iterator[None]:
+        outer, self.running = self.running, self.running & self.holds(guard)
+        yield
+        self.running = outer
+
+    def barrier(self) -> None:
+        by_cta = np.broadcast_to(self.running, self.unit.shape).reshape(-1, self.threads)
+        if (divergent := by_cta.any(1) & ~by_cta.all(1)).any():
+            raise CheckError(
+                f"divergent barrier: not all threads of CTA {np.argmax(divergent)} reach it"
+            )
+        self.epoch += 1
 
     def index(self, expr: Expr) -> Any:
         self.variables[ir.LANE] = np.arange(ir.lanes_of(expr))[None, :]
         return expr.evaluate(self.variables)
 
-    def holds(self, guard: ir.Guard) -> Any:
+    def holds(self, guard: Guard) -> Any:
         holds: Any = True
         for condition in guard:
             holds = holds & (self.index(condition) >= 0)
@@ -118,6 +155,8 @@ class _Machine:
                 return operands[0]
             case "bitcast":
                 return operands[0].view(result.dtype)
+            case "join":
+                return np.hstack(np.broadcast_arrays(*operands))
             case "lanes":
                 whole = np.broadcast_to(
                     operands[0], (len(operands[0]), statement.operands[0].lanes)
@@ -133,30 +172,44 @@ class _Machine:
                 return operands[0][rows] if len(operands[0]) > 1 else operands[0]
         return OPS[statement.op].numpy(*operands)
 
-    def transfer(self, statement: ir.Load | ir.Store) -> None:
-        access, buffer = statement.access, statement.access.buffer
-        register = statement.result if isinstance(statement, ir.Load) else statement.value
-        shape = (self.unit.size, register.lanes)
-        active = np.broadcast_to(self.holds(access.guard), shape)
+    @contextmanager
+    def accessing(
+        self, statement: ir.Transfer, access: ir.Access, lanes: int
+    ) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
+        """Gives the mask of the active lanes, with their offsets and units, and reports faults."""
+        shape = (self.unit.size, lanes)
+        active = np.broadcast_to(self.running & self.holds(access.guard), shape)
         offsets = np.broadcast_to(self.index(access.offset), shape)
         units, chosen = np.broadcast_to(self.unit, shape)[active], offsets[active]
         try:
             self.check_alignment(access, offsets, active)
-            elements = self.track(buffer, chosen, units, isinstance(statement, ir.Store))
+            yield active, chosen, units
         except FaultError as fault:
             first = int(np.argmax(fault.wrong))
             raise CheckError(
-                f"{fault.what}: {np.count_nonzero(fault.wrong)} access(es) to {buffer}, "
+                f"{fault.what}: {np.count_nonzero(fault.wrong)} access(es) to {access.buffer}, "
                 f"the first at element {chosen[first]} by {self.describe(units[first])}",
                 location=statement.location,
             ) from None
-        if isinstance(statement, ir.Load):
-            self.registers[register.name] = np.zeros(shape, register.dtype)
-            self.registers[register.name][active] = self.data[buffer][elements]
-        else:
-            self.data[buffer][elements] = np.broadcast_to(self.registers[register.name], shape)[
-                active
-            ]
+
+    def load(self, statement: ir.Transfer, access: ir.Access, lanes: int) -> NDArray:
+        buffer = access.buffer
+        with self.accessing(statement, access, lanes) as (active, offsets, units):
+            values = np.zeros(active.shape, buffer.dtype)
+            values[active] = self.data[buffer][self.track(buffer, offsets, units, Shadow.read)]
+        return values
+
+    def store(self, statement: ir.Store | ir.AsyncCopy, values: NDArray, lanes: int) -> None:
+        buffer, touch = statement.access.buffer, Shadow.write
+        if isinstance(statement, ir.AsyncCopy):
+            touch = Shadow.spoil
+        elif statement.contended:
+            touch = Shadow.contend
+        with self.accessing(statement, statement.access, lanes) as (active, offsets, units):
+            elements = self.track(buffer, offsets, units, touch)
+        self.data[buffer][elements] = np.broadcast_to(values, active.shape)[active]
+        if touch is Shadow.spoil:
+            self.in_flight[-1].append(partial(self.track, buffer, offsets, units, Shadow.contend))
 
     @staticmethod
     def check_alignment(access: ir.Access, offsets: NDArray, active: NDArray) -> None:
@@ -167,7 +220,9 @@ class _Machine:
         if wrong.any() and (wrong := (wrong & active.all(1, keepdims=True))[active]).any():
             raise FaultError("misaligned vector", wrong)
 
-    def track(self, buffer: ir.Buffer, offsets: NDArray, units: NDArray, writes: bool) -> NDArray:
+    def track(
+        self, buffer: ir.Buffer, offsets: NDArray, units: NDArray, touch: Callable[..., None]
+    ) -> NDArray:
         """Checks the accesses, and gives their positions in `data`."""
         outside = (offsets < 0) | (offsets >= buffer.size)
         if outside.any():
@@ -187,9 +242,7 @@ class _Machine:
             cells = [first + part for part in range(width)]
         if shadow := self.shadows.get(buffer):
             for part in cells:
-                (shadow.write if writes else shadow.read)(
-                    part, units, self.epoch, self.numbers.get(buffer, 0)
-                )
+                touch(shadow, part, units, self.epoch, self.numbers.get(buffer, 0))
         return elements
 
     def describe(self, unit: int) -> str:

@@ -58,6 +58,13 @@ class Shadow:
         _refuse("read of unwritten memory", self.holder[cells] != holder)
 
     def write(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> None:
+        self.contend(cells, units, epoch, holder)
+        if not self.private:
+            touch = cells, units, units // self.threads, epoch
+            _refuse("race: two threads write one element", self.writes.by_others(*touch))
+
+    def contend(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> None:
+        """A write that may meet other writes."""
         self.holder[cells] = holder
         if not self.private:
             touch = cells, units, units // self.threads, epoch
@@ -66,7 +73,10 @@ class Shadow:
                 self.reads.by_others(*touch),
             )
             self.writes.record(*touch)
-            _refuse("race: two threads write one element", self.writes.by_others(*touch))
+
+    def spoil(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> None:
+        """The start of an asynchronous write: until it lands, the cells hold nothing."""
+        self.write(cells, units, epoch, _NOBODY)
 
 
 def _refuse(what: str, wrong: NDArray) -> None:

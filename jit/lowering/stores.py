@@ -1,0 +1,71 @@
+"""Stores one point's value, wherever its memory lies."""
+
+from tilefoundry._jit.graph.node import loaded_variable, memory_of
+from tilefoundry._jit.graph.placed import Home, Write
+from tilefoundry._jit.kernel import ir
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.index import Expr, Guard, Var
+from tilefoundry._jit.layouts.mesh import only_first
+from tilefoundry._jit.layouts.placement import Point, Storage
+from tilefoundry._jit.lowering.kept import Kept
+from tilefoundry._jit.lowering.loops import lane_free
+from tilefoundry._jit.lowering.values import Values
+from tilefoundry._jit.ops.value import Value
+
+
+def _destination(values: Values, write: Write) -> Kept | None:
+    if values.placed.home_of(write) is None:
+        return None
+    return values.copies[write.memory] if write.copy else values.kept[memory_of(write.memory)]
+
+
+def storing_guard(values: Values, write: Write, point: Point) -> Guard:
+    """Of the units that hold an element alike and share its memory, one stores it."""
+    home, placement = values.placed.home_of(write), point.placement
+    storage = home.storage if home else Storage.GMEM
+    sharing = {
+        Storage.GMEM: placement.replicas,
+        Storage.SMEM: filter(placement.mesh.within_cta, placement.replicas),
+        Storage.RMEM: (),
+    }[storage]
+    asked = ix.compose(write.store.guard, placement.shape, point.index) if write.store else ()
+    return lane_free(asked) + only_first(sharing)
+
+
+def _place(values: Values, write: Write, point: Point) -> tuple[ir.Buffer, Expr, Guard]:
+    """Where the point's element goes, and when there is such an element."""
+    shape, kept = point.placement.shape, _destination(values, write)
+    if kept is None:
+        (offset,) = ix.compose((write.address,), shape, point.index)
+        return values.buffer(write.memory), offset, point.guard
+    index, home = ix.compose(write.index, shape, point.index), kept.home
+    # A masked slot of a register holds a harmless value, which nothing uses.
+    is_own = home == Home(point.placement, Storage.RMEM) and index == point.index
+    return (
+        kept.buffer,
+        kept.offset(*home.placement.find(index, point)),
+        () if is_own else point.guard,
+    )
+
+
+def store(values: Values, write: Write, point: Point, value: Value, *loaded: Value) -> None:
+    builder = values.builder
+    builder.location = write.location or builder.location
+    buffer, offset, guard = _place(values, write, point)
+    guard += storing_guard(values, write, point)
+    moving, contended = loaded_variable([offset]), bool(write.store and write.store.contended)
+
+    def emit(given: dict[Var, Expr], value: Value, *loaded: Value) -> None:
+        wanted = tuple(builder.let(at, -1, 0) for at in loaded)
+        if moving:
+            given[moving] = builder.let(loaded[0], moving.lo, moving.hi)
+        conditions = ix.substituted(guard, given) + wanted
+        builder.store(buffer, offset.substitute(given), value, conditions, contended)
+
+    if value.lanes <= ir.lanes_of(offset, *guard) and all(at.lanes == 1 for at in loaded):
+        emit({}, value, *loaded)
+        return
+    lanes = max(x.lanes for x in (value, *loaded))
+    for k in range(lanes):
+        parts = (x if x.lanes == 1 else builder.lanes(x, k, 1) for x in (value, *loaded))
+        emit({ir.lane_var(lanes): ix.as_expr(k)}, *parts)
