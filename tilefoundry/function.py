@@ -13,7 +13,7 @@ from typing import Any
 
 from tilefoundry import annotations as annotated
 from tilefoundry._jit.backends.select import BACKENDS, target_of
-from tilefoundry._jit.errors import BadTypeError, BadValueError, TileFoundryError
+from tilefoundry._jit.errors import BadTypeError, BadValueError
 from tilefoundry._jit.layouts.mesh import Topology
 from tilefoundry._jit.plan import Plan, make_plan
 from tilefoundry._jit.target import target_named
@@ -140,17 +140,7 @@ class Function:
         try:
             return self._record(watcher, args, kwargs)
         except NeedsPlainNumbers:
-            pass
-        except TypeError as error:
-            # Some C functions take only real numbers, not their stand-ins.
-            if (
-                isinstance(error, TileFoundryError)
-                or not watcher.has_scalars
-                or watcher.trace.uncached_because
-                or watcher.untraced.has_changed()
-            ):
-                raise
-        watcher.trace.release()
+            watcher.trace.release()
         return self._record(
             Watcher(Trace(name, self.options, may_run), symbolic=False), args, kwargs
         )
