@@ -15,7 +15,7 @@ from tilefoundry.array import Array
 from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.elementwise import check_cast, delivered, select
-from tilefoundry.namespace.registry import implements, outside
+from tilefoundry.namespace.registry import aliasing, implements, outside, unsupported
 from tilefoundry.tracing.geometry import memory_order
 from tilefoundry.tracing.scalars import concrete, pinned
 
@@ -163,7 +163,8 @@ def array(
     if not is_traced and not copy and library_of(object):
         return np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
     if not is_traced and not p.is_host_scalar(object) and not p.holds_traced(object):
-        return outside(np.array, (object, dtype), {"order": order, "ndmin": ndmin}, "np.array")
+        options = {"copy": copy, "order": order, "ndmin": ndmin}
+        return outside(np.array, (object, dtype), options, "np.array")
     source = p.as_array(object, None if dtype is None else _dtype(dtype, F64))
     dtype, flags = _dtype(dtype, source.dtype), source._geometry.ghost().flags
     fits = dtype == source.dtype and {"C": flags.c_contiguous, "F": flags.f_contiguous}.get(
@@ -197,12 +198,22 @@ def asfortranarray(a: Any, dtype: Any = None) -> Any:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
+@implements(np.require)
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    flags = {flag.upper() for flag in requirements or ()}
+    if type(a) is Array and flags < {"C", "F"}:
+        return asarray(a, dtype, min(flags, default="A"))
+    if type(a) is Array and flags & {"O", "OWNDATA"}:
+        raise unsupported("np.require with 'OWNDATA'")  # the trace does not know who owns memory
+    return outside(np.require, (a, dtype, requirements), {}, "np.require")
+
+
 @implements(np.copy)
 def copy(a: Any, order: str = "K", subok: bool = False) -> Any:
     return array(a, order=order)
 
 
-@implements(np.astype)
+@aliasing(np.astype)
 def astype(
     x: Any,
     dtype: Any,

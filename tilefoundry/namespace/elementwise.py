@@ -13,7 +13,7 @@ from tilefoundry._jit.ops.table import OPS
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives as p
-from tilefoundry.namespace.registry import implements, operation, outside, unsupported
+from tilefoundry.namespace.registry import aliasing, implements, operation, outside, unsupported
 from tilefoundry.tracing.scalars import concrete, pinned
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -116,11 +116,15 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) ->
         inputs, method = (a[(..., *(None,) * b.ndim)], b), "__call__"
     if method == "__call__" and ufunc in DISPATCH:
         return DISPATCH[ufunc](*inputs, **options)
-    what = f"np.{name}" + f".{method}" * (method != "__call__")
+    what = f"np.{name}" if getattr(np, name, None) is ufunc else f"the ufunc {name}"
+    what += f".{method}" * (method != "__call__")
     if extra := options.keys() - {"out", "where", "dtype", "casting"}:
         what = f"the argument {min(extra)!r} of {what}"
     if method != "__call__" or extra or name not in OPS or OPS[name].numpy is not ufunc:
         return outside(getattr(ufunc, method), inputs, options, what)
+    if ufunc in (np.equal, np.not_equal) and any(x is None for x in inputs):
+        # No number equals None, and none equals NaN.
+        inputs = tuple(np.nan if x is None else x for x in inputs)
     operands, casting = [p.operand(x) for x in inputs], options.get("casting", "same_kind")
     if ufunc in _COMPARISONS and all(
         dtypes.kind(np.dtype(p.dtype_of(x))) in "iub" for x in operands
@@ -280,7 +284,19 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
 
 
-@implements(np.real)
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    if not p.holds_traced((a1, a2)):  # they may hold text or objects
+        return outside(np.array_equal, (a1, a2, equal_nan), {}, "np.array_equal")
+    if a1 is None or a2 is None:
+        return False
+    a, b = p.as_array(a1), p.as_array(a2)
+    if a.shape != b.shape:
+        return False
+    return bool(((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b).all())
+
+
+@aliasing(np.real)
 def real(val: Any) -> Array:
     return p.as_array(val)
 

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from tilefoundry._jit.backends.host_memory import array_at
 from tilefoundry._jit.dtypes import NDArray
 from tilefoundry.array import DISPATCH, Array
+from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import axis_order
 from tilefoundry.namespace.elementwise import computed
-from tilefoundry.namespace.registry import implements
+from tilefoundry.namespace.registry import aliasing, implements, lends_memory
+from tilefoundry.tracing.memory import Memory
 from tilefoundry.tracing.scalars import concrete, pinned
+
+_ANYWHERE = 1 << 46  # the address of memory that has none yet
 
 
 def _viewing(function: Any, writeable: bool = True) -> Callable[..., Any]:
@@ -31,7 +36,7 @@ def _viewing(function: Any, writeable: bool = True) -> Callable[..., Any]:
 
     viewed.__name__ = function.__name__
     viewed.__doc__ = f"`np.{function.__name__}`, for arrays of any library."
-    return implements(function)(viewed)
+    return aliasing(function)(viewed)
 
 
 _function: Any
@@ -54,8 +59,10 @@ for _function in (np.broadcast_to, np.diagonal, np.lib.stride_tricks.sliding_win
 
 
 def _at_least(function: Any) -> None:
+    one = aliasing(function)(lambda array: p.view(array, function))
+
     def padded(*arrays: Any) -> Any:
-        views = tuple(p.view(array, function) for array in arrays)
+        views = tuple(map(one, arrays))
         return views[0] if len(views) == 1 else views
 
     implements(function)(padded)
@@ -67,7 +74,7 @@ def _splitting(function: Any) -> None:
         pieces = function(array._geometry.ghost(), *pinned(args), **pinned(kwargs))
         return type(pieces)(p.view(array, lambda _, piece=piece: piece) for piece in pieces)  # type: ignore[misc]
 
-    implements(function)(split)
+    aliasing(function)(split)
 
 
 for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
@@ -76,19 +83,19 @@ for _function in (np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit):
     _splitting(_function)
 
 
-@implements(np.unstack)
+@aliasing(np.unstack)
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(DISPATCH[np.moveaxis](x, axis, 0))
 
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
-    arrays = [p.as_array(array) for array in args]
+    arrays = [DISPATCH[np.asarray](array) for array in args]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     return tuple(a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays)
 
 
-@implements(np.reshape)
+@aliasing(np.reshape)
 def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     a, shape = p.as_array(a), pinned(shape)
     order = order if order != "A" else "C" if axis_order(a, "A") == tuple(range(a.ndim)) else "F"
@@ -105,11 +112,54 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     return p.view(p.cast(a, a.dtype, axis_order(a, order)), without_copy)
 
 
-@implements(np.ravel)
+@aliasing(np.ravel)
 def ravel(a: Any, order: str = "C") -> Array:
     a = p.as_array(a)
     walk = p.view(a, lambda ghost: ghost.transpose(axis_order(a, order)))
     return reshape(walk, -1, copy=None if walk._geometry.ghost().flags.c_contiguous else True)
+
+
+def _guard_distance(a: Memory, b: Memory) -> None:
+    """Later calls must have the two as far apart, or else still have them separate."""
+    assert a.span and b.span
+    gap, distance = f"{b.span.source} - {a.span.source}", b.span.address - a.span.address
+    low, high = -b.size * b.dtype.itemsize, a.size * a.dtype.itemsize
+    p.current_trace().guards.require(
+        f"{gap} == {distance}" if low < distance < high else f"not {low} < {gap} < {high}"
+    )
+
+
+def _sharing(function: Any) -> None:
+    def placed(value: Any) -> tuple[Memory | None, Any]:
+        """Its traced memory, and an array at its address that must not be read."""
+        if not library_of(value) or isinstance(value, np.ndarray):
+            return None, np.asarray(value) if lends_memory(value) else np.empty(0)
+        array = value if type(value) is Array and value._trace else p.adopted(value)
+        p.read(array)  # refuses one from another trace
+        memory, geometry = array._memory.resolve(array._geometry)
+        start = memory.span.address if memory.span else _ANYWHERE
+        start += geometry.offset.const * array.itemsize
+        shape = (0,) if array._is_scalar else array.shape
+        return memory, array_at(start, array.dtype, shape, geometry.strides)
+
+    def share(a: Any, b: Any, /, max_work: Any = None) -> bool:
+        (ours, first), (theirs, second) = placed(a), placed(b)
+        if ours is not theirs and first.size and second.size:
+            spans = [memory.span for memory in (ours, theirs) if memory]
+            if not all(spans):
+                return False
+            if ours and theirs:
+                _guard_distance(ours, theirs)
+            else:
+                p.current_trace().cannot_cache("asks where an array from untraced code lies")
+        return bool(function(first, second, *([] if max_work is None else [pinned(max_work)])))
+
+    share.__name__ = function.__name__
+    implements(function)(share)
+
+
+for _function in (np.shares_memory, np.may_share_memory):
+    _sharing(_function)
 
 
 def _asking(function: Any) -> None:
@@ -134,6 +184,7 @@ for _function in (
     np.ndim,
     np.size,
     np.isscalar,
+    np.iterable,
     np.result_type,
     np.iscomplexobj,
     np.isrealobj,
