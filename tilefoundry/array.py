@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -41,6 +42,33 @@ def _reading(convert: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _deferring(name: str, defers: Callable[[Any], bool]) -> Any:
+    """An operator that a NumPy scalar leaves to Python for some operands."""
+    usual = getattr(NDArrayOperatorsMixin, name)
+
+    def method(self: Array, other: Any) -> Any:
+        return NotImplemented if self._is_scalar and defers(other) else usual(self, other)
+
+    return method
+
+
+def _repeats(value: Any) -> bool:
+    return issubclass(type(value), Sequence) and hasattr(type(value), "__mul__")
+
+
+def _refuse_hash(array: Array) -> int:
+    if array._is_scalar:  # as the key of a cache, it would outlive its trace
+        raise UnsupportedError("hashing a traced scalar is not supported", "Use its .item().")
+    raise BadTypeError(f"unhashable type: {'numpy.ndarray' if array._trace else 'Array'!r}")
+
+
+class _Unhashable:
+    """None on the class, as on `np.ndarray`, because that is how mutable types are told."""
+
+    def __get__(self, array: Array | None, owner: type) -> Any:
+        return None if array is None else partial(_refuse_hash, array)
+
+
 def _in_place(ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
     def method(self: Array, other: Any) -> Any:
         return ufunc(self, other) if self._is_scalar else ufunc(self, other, out=(self,))
@@ -53,19 +81,19 @@ class Array(NDArrayOperatorsMixin):
 
     __slots__ = (
         "__weakref__",
+        "_dtype",
         "_geometry",
         "_is_scalar",
         "_memory",
         "_owned",
         "_trace",
         "_writeable",
-        "dtype",
     )
     __array_priority__ = 1000
-    __hash__ = None  # type: ignore[assignment]
+    __hash__ = _Unhashable()
     _tilefoundry_library: ClassVar[Library]
 
-    dtype: DType
+    _dtype: DType
     _geometry: Geometry
     _is_scalar: bool  # stands for a NumPy scalar: immutable, and never a view
     _writeable: bool
@@ -86,7 +114,7 @@ class Array(NDArrayOperatorsMixin):
         is_scalar: bool = False,
     ) -> Array:
         array = object.__new__(cls)
-        array._trace, array._memory, array._geometry, array.dtype = (
+        array._trace, array._memory, array._geometry, array._dtype = (
             trace,
             memory,
             geometry,
@@ -98,7 +126,7 @@ class Array(NDArrayOperatorsMixin):
     @classmethod
     def _over(cls, owned: Owned) -> Array:
         array, layout = object.__new__(cls), owned.layout
-        array._trace, array._owned, array.dtype = None, owned, layout.dtype
+        array._trace, array._owned, array._dtype = None, owned, layout.dtype
         array._geometry = Geometry.of(layout.shape, layout.strides)
         array._writeable, array._is_scalar = layout.writeable, False
         return array
@@ -106,6 +134,10 @@ class Array(NDArrayOperatorsMixin):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return DISPATCH["class"](self) if self._trace else Array
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
 
     @property
     def shape(self) -> Shape:
@@ -174,7 +206,9 @@ class Array(NDArrayOperatorsMixin):
 
     __getitem__, __setitem__ = _method(operator.getitem), _method(operator.setitem)
     __pow__, __copy__ = _method(operator.pow), _method(np.copy)
-    __iadd__, __isub__, __imul__ = map(_in_place, (np.add, np.subtract, np.multiply))
+    __mul__, __rmul__ = (_deferring(name, _repeats) for name in ("__mul__", "__rmul__"))
+    __eq__, __ne__ = (_deferring(name, lambda x: x is None) for name in ("__eq__", "__ne__"))
+    __iadd__, __isub__ = map(_in_place, (np.add, np.subtract))
     __itruediv__, __ifloordiv__ = map(_in_place, (np.divide, np.floor_divide))
     __imod__, __ipow__, __imatmul__ = map(_in_place, (np.remainder, np.power, np.matmul))
     __ilshift__, __irshift__ = map(_in_place, (np.left_shift, np.right_shift))
@@ -187,6 +221,15 @@ class Array(NDArrayOperatorsMixin):
     all, any, trace, dot, round = map(_method, (np.all, np.any, np.trace, np.dot, np.round))
     ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
     diagonal, astype, repeat = map(_method, (np.diagonal, np.astype, np.repeat))
+
+    def __imul__(self, other: Any) -> Any:  # type: ignore[misc]
+        return self * other if self._is_scalar else _in_place(np.multiply)(self, other)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        values = self._values().copy("K")
+        if self._trace:
+            return (values[()] if self._is_scalar else values).__reduce_ex__(protocol)
+        return _unpickled, (values, self._owned.layout.gpu)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
@@ -215,6 +258,22 @@ class Array(NDArrayOperatorsMixin):
         self[...] = value
 
 
+def _unpickled(values: NDArray, gpu: int | None) -> Array:
+    return Array._over(Owned.copy_of(values, gpu))
+
+
+def _refuse_assignment(name: str, array: Array, value: Any) -> None:
+    raise UnsupportedError(
+        f"assigning the array attribute {name!r} is not supported",
+        "Use reshape, astype or x[...] = values.",
+    )
+
+
+for _name in ("shape", "dtype", "strides", "real", "imag", "flat"):
+    _getter = vars(Array).get(_name, property())
+    setattr(Array, _name, _getter.setter(partial(_refuse_assignment, _name)))
+
+
 class _Tilefoundry(Library):
     def describe(self, array: Array) -> Described:
         if array._trace:
@@ -227,7 +286,7 @@ class _Tilefoundry(Library):
             f"and {source}._owned.layout.gpu == {array._owned.layout.gpu} "
             f"and {source}._geometry.shape == {array.shape} "
             f"and {source}._geometry.strides == {array._geometry.strides} "
-            f"and {source}.dtype == {names.name(array.dtype)} "
+            f"and {source}._dtype == {names.name(array.dtype)} "
             f"and {source}._writeable is {array._writeable}"
         )
 
