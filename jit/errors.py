@@ -78,6 +78,10 @@ class BadIndexError(TileFoundryError, IndexError):
     pass
 
 
+class BadAttributeError(TileFoundryError, AttributeError):
+    pass
+
+
 class BadAxisError(TileFoundryError, np.exceptions.AxisError):
     pass
 

@@ -14,39 +14,55 @@ from tilefoundry._jit.errors import (
 )
 from tilefoundry._jit.layouts.layout import Layout
 from tilefoundry._jit.layouts.mesh import Topology
+from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.layouts.swizzle import Swizzle
 from tilefoundry._jit.layouts.tiled_mma import TiledMma
 from tilefoundry.annotations import Tensor
 from tilefoundry.api import asarray, cast
 from tilefoundry.array import Array
 from tilefoundry.function import func, jit
+from tilefoundry.mesh.loops import range, tiles
+from tilefoundry.mesh.resharding import all_gather, partial, reshard
+from tilefoundry.mesh.units import Mesh
+from tilefoundry.mesh.when import when
 from tilefoundry.namespace.elementwise import erf, rsqrt, sigmoid
 from tilefoundry.namespace.reductions import softmax
 
 __version__ = VERSION
+gmem, smem, rmem = Storage.GMEM, Storage.SMEM, Storage.RMEM
 __all__ = [
     "Array",
     "CheckError",
     "DeviceError",
     "Layout",
     "LimitError",
+    "Mesh",
     "Swizzle",
     "Tensor",
     "TileFoundryError",
     "TiledMma",
     "Topology",
     "UnsupportedError",
+    "all_gather",
     "asarray",
     "atoms",
     "cache",
     "cast",
     "erf",
     "func",
+    "gmem",
     "jit",
     "layout",
+    "partial",
+    "range",
+    "reshard",
+    "rmem",
     "rsqrt",
     "sigmoid",
+    "smem",
     "softmax",
+    "tiles",
+    "when",
 ]
 
 # NumPy's functions and dtypes come from the tables that define them.

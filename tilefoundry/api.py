@@ -15,6 +15,7 @@ from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop import library_of
 from tilefoundry.interop.of_numpy import NUMPY, is_addressable, refuse_special
 from tilefoundry.interop.owned import Owned
+from tilefoundry.mesh.resharding import with_placement
 from tilefoundry.namespace import creation
 from tilefoundry.namespace.elementwise import ufunc_function
 from tilefoundry.namespace.registry import operation
@@ -56,6 +57,7 @@ def functions() -> dict[str, Callable[..., Any]]:
     }
     ours = {theirs: _with_short_dtypes(function) for theirs, function in (ours | DISPATCH).items()}
     table = {name: ours[x] for name, x in vars(np).items() if callable(x) and x in ours}
+    table |= {name: with_placement(table[name]) for name in ("empty", "zeros", "ones", "full")}
     return table | {alias: table[name] for alias, name in _ALIASES.items()}
 
 

@@ -81,9 +81,11 @@ class Array(NDArrayOperatorsMixin):
 
     __slots__ = (
         "__weakref__",
+        "_axis",
         "_dtype",
         "_geometry",
         "_is_scalar",
+        "_is_weak",
         "_memory",
         "_owned",
         "_trace",
@@ -96,6 +98,8 @@ class Array(NDArrayOperatorsMixin):
     _dtype: DType
     _geometry: Geometry
     _is_scalar: bool  # stands for a NumPy scalar: immutable, and never a view
+    _is_weak: bool  # stands for a Python number, as mesh coordinates and loop counters do
+    _axis: Callable[[Any], Any]  # only on a mesh coordinate: splits an extent over it
     _writeable: bool
     _owned: Owned  # outside a trace
     _trace: Trace | None
@@ -120,7 +124,7 @@ class Array(NDArrayOperatorsMixin):
             geometry,
             memory.dtype,
         )
-        array._writeable, array._is_scalar = writeable, is_scalar
+        array._writeable, array._is_scalar, array._is_weak = writeable, is_scalar, False
         return array
 
     @classmethod
@@ -128,7 +132,7 @@ class Array(NDArrayOperatorsMixin):
         array, layout = object.__new__(cls), owned.layout
         array._trace, array._owned, array._dtype = None, owned, layout.dtype
         array._geometry = Geometry.of(layout.shape, layout.strides)
-        array._writeable, array._is_scalar = layout.writeable, False
+        array._writeable, array._is_scalar, array._is_weak = layout.writeable, False, False
         return array
 
     @property  # type: ignore[misc]
@@ -225,6 +229,9 @@ class Array(NDArrayOperatorsMixin):
     def __imul__(self, other: Any) -> Any:  # type: ignore[misc]
         return self * other if self._is_scalar else _in_place(np.multiply)(self, other)
 
+    def __rmatmul__(self, other: Any) -> Any:
+        return self._axis(other) if hasattr(self, "_axis") else np.matmul(other, self)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         values = self._values().copy("K")
         if self._trace:
@@ -272,6 +279,40 @@ def _refuse_assignment(name: str, array: Array, value: Any) -> None:
 for _name in ("shape", "dtype", "strides", "real", "imag", "flat"):
     _getter = vars(Array).get(_name, property())
     setattr(Array, _name, _getter.setter(partial(_refuse_assignment, _name)))
+
+
+def _keeping_weakness(usual: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Array, *others: Any) -> Any:
+        result = usual(self, *others)
+        if self._is_weak and type(result) is Array and all(map(DISPATCH["is_weak"], others)):
+            result._is_weak = True
+        return result
+
+    return method
+
+
+_BINARY = (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+)
+for _name in (
+    "neg",
+    "pos",
+    "abs",
+    "invert",
+    *(side + op for op in _BINARY for side in ("", "r", "i")),
+):
+    setattr(Array, f"__{_name}__", _keeping_weakness(getattr(Array, f"__{_name}__")))
 
 
 class _Tilefoundry(Library):

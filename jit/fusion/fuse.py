@@ -15,7 +15,7 @@ from tilefoundry._jit.fusion.group import (
 from tilefoundry._jit.graph.node import Kind, Node, ordered
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Index, variables
-from tilefoundry._jit.ops.table import OPS
+from tilefoundry._jit.ops.table import cost_of
 
 # Costs are in instructions for an element, as in the op table.
 _LOAD_COST = 2
@@ -71,7 +71,7 @@ def _survey(nodes: list[Node], is_given: Callable[[Node], bool]) -> dict[Node, _
         if node.kind is Kind.REDUCE:
             found[node] = _Upstream(_LOAD_COST, node, overwriter)
             continue
-        own = OPS[node.detail].cost if node.kind is Kind.MAP and node.detail != "cast" else 0
+        own = cost_of(node.detail) if node.kind is Kind.MAP else 0
         reductions = (s.reduction for s in sources if s.reduction and s.reduction.size == node.size)
         cost = min(own + sum(s.cost for s in sources), 4 * _ROUND_TRIP_COST)
         found[node] = _Upstream(cost, next(reductions, None), overwriter)

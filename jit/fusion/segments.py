@@ -30,7 +30,6 @@ class Segment:
 class Repeated:
     """A loop outside any mesh, whose trips the host starts."""
 
-    scope: Scope
     trips: Var
     body: list["Segment | Repeated"]
 
@@ -43,12 +42,12 @@ def segments(graph: Graph) -> list[Segment | Repeated]:
     home: dict[Node, Segment] = {}
 
     def cut(block: Block) -> Iterator[Segment | Repeated]:
-        for item, run in groupby(block.items, lambda x: x if isinstance(x, Block) else None):
-            if item and item.scope and item.scope.trips:
-                yield Repeated(item.scope, item.scope.trips, list(cut(item)))
+        for inner, run in groupby(block.items, _as_block):
+            if inner and inner.scope and inner.scope.trips:
+                yield Repeated(inner.scope.trips, list(cut(inner)))
                 continue
-            members = item.nodes if item else (node for node in run if isinstance(node, Node))
-            segment = Segment(dict.fromkeys(members), [], floating, item.scope if item else None)
+            members = inner.nodes if inner else (node for node in run if isinstance(node, Node))
+            segment = Segment(dict.fromkeys(members), [], floating, inner.scope if inner else None)
             home.update(dict.fromkeys(segment.nodes, segment))
             yield segment
 
@@ -64,6 +63,10 @@ def segments(graph: Graph) -> list[Segment | Repeated]:
     for segment in {id(segment): segment for segment in home.values()}.values():
         segment.exported.sort(key=lambda node: node.serial)
     return found
+
+
+def _as_block(item: Node | Block) -> Block | None:
+    return item if isinstance(item, Block) else None
 
 
 def _floating(nodes: list[Node], graph: Graph) -> set[Node]:

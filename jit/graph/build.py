@@ -55,6 +55,10 @@ def all_of(conditions: Iterable[Node]) -> Node:
     return functools.reduce(functools.partial(apply, "bitwise_and"), conditions)
 
 
+def any_of(conditions: Iterable[Node]) -> Node:
+    return functools.reduce(functools.partial(apply, "bitwise_or"), conditions)
+
+
 def apply(op: str, *inputs: Node) -> Node:
     dtype = BOOL if OPS[op].gives_bool else inputs[-1].dtype
     return Node(Kind.MAP, inputs, inputs[0].shape, dtype, op)

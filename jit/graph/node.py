@@ -130,7 +130,7 @@ class Origin(NamedTuple):
 
 _origin = ContextVar("origin", default=Origin())  # noqa: B039
 current_origin = _origin.get
-_serials = count()
+next_serial = count().__next__
 
 
 @contextmanager
@@ -153,7 +153,7 @@ class Node:
     dtype: DType
     detail: Any = None
     origin: Origin = field(default_factory=_origin.get)
-    serial: int = field(default_factory=_serials.__next__)
+    serial: int = field(default_factory=next_serial)
 
     @property
     def location(self) -> Location | None:

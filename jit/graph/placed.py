@@ -66,10 +66,10 @@ class Write(NamedTuple):
 
     @property
     def address(self) -> ix.Expr:
-        return self.store.address if self.store else ix.address(self.index, self.value.shape)
+        return self.store.address if self.store else ix.address(self.destination, self.value.shape)
 
     @property
-    def index(self) -> Index:
+    def destination(self) -> Index:
         """Where in `memory` each element of `value` goes."""
         if self.store is None:
             return ix.identity(self.value.shape)
@@ -128,6 +128,7 @@ class Placed:
     homes: dict[Node, Home]
     is_stored: Callable[[Node], bool] = lambda node: False
     fills: tuple[Node, ...] = ()  # memory that is global and wholly written
+    asked: frozenset[Node] = frozenset()  # memory whose storage the author chose
     by_hand: bool = False  # fusion has not already ruled out races in global memory
 
     @property

@@ -107,13 +107,10 @@ def expand_products(graph: Graph, target: Target) -> Graph:
         if node.kind is not Kind.DOT:
             return build.rebuilt(node, inputs)
         wide = dtypes.widened(node.dtype)
-        a, b = (build.cast(x, wide) for x in inputs)
-        work = prod(a.shape[-2:]) * b.shape[-1]
-        if not target.is_gpu and wide.kind == "f" and work >= _LEAST_BLAS_WORK:
-            product = build.dot(a, b)
-        else:
-            product = sum_of_products(a, b, _runs_along_k(*inputs))
-        return build.cast(product, node.dtype)
+        work = prod(inputs[0].shape[-2:]) * node.shape[-1]
+        if target.is_gpu or wide.kind != "f" or work < _LEAST_BLAS_WORK:
+            return summed_products(*inputs)
+        return build.cast(build.dot(*(build.cast(x, wide) for x in inputs)), node.dtype)
 
     return graph.rewritten(rule)
 
@@ -127,7 +124,10 @@ def _runs_along_k(a: Node, b: Node) -> bool:
     return address.stride(ix.axis_vars(operand.shape)[axis]) == 1
 
 
-def sum_of_products(a: Node, b: Node, k_last: bool = False) -> Node:
+def summed_products(a: Node, b: Node) -> Node:
+    """A matrix product, as a sum over broadcast operands."""
+    dtype, k_last = a.dtype, _runs_along_k(a, b)
+    a, b = (build.cast(x, dtypes.widened(dtype)) for x in (a, b))
     (*batch, m, k), n = a.shape, b.shape[-1]
     extents = {"m": m, "n": n, "k": k}
     order = "mnk" if k_last else "kmn" if n == 1 else "mkn"
@@ -139,7 +139,7 @@ def sum_of_products(a: Node, b: Node, k_last: bool = False) -> Node:
     products = build.apply("multiply", left, right)
     reducer = "max" if a.dtype == BOOL else "sum"
     total = build.reduce(reducer, [len(batch) + order.index("k")], products)
-    return build.reshape(total, (*batch, m, n))
+    return build.reshape(build.cast(total, dtype), (*batch, m, n))
 
 
 def checks_alone(graph: Graph) -> Graph:

@@ -40,12 +40,14 @@ class Storage(enum.Enum):
 class Factor:
     """One digit of a tensor axis, cut into contiguous blocks for the units along `over`.
 
-    With a `window`, only the units at those positions take a block.
+    With a `window`, only the units at those positions take a block. With a `run`, the units take
+    turns, that many elements at a time.
     """
 
     extent: int
     over: tuple[MeshAxis, ...] = ()
     window: range | None = None
+    run: int = 0
 
     @property
     def units(self) -> int:
@@ -57,11 +59,28 @@ class Factor:
 
     @property
     def block(self) -> int:
-        return max(1, ceil_div(self.extent, self.units))
+        run = self.run or 1
+        return max(1, ceil_div(self.extent, self.units * run)) * run
+
+    def digit(self, unit: Any, slot: Any) -> Any:
+        if self.run:
+            return (slot // self.run * self.units + unit) * self.run + slot % self.run
+        return (unit - self.first) * self.block + slot
+
+    def holder(self, digit: Any) -> tuple[Any, Any]:
+        """The inverse of `digit`."""
+        if self.run:
+            turn, unit, offset = unravel(digit, (1, self.units, self.run))
+            return unit, turn * self.run + offset
+        return (digit // self.block + self.first, digit % self.block) if self.over else (0, digit)
 
     def __repr__(self) -> str:
         window = f"[{self.window.start}:{self.window.stop}]" if self.window else ""
-        return " @ ".join([str(self.extent), *(axis.var.name for axis in self.over)]) + window
+        return (
+            " @ ".join([str(self.extent), *(axis.var.name for axis in self.over)])
+            + window
+            + f" by {self.run}" * bool(self.run)
+        )
 
 
 Factors: TypeAlias = tuple[Factor, ...]
@@ -74,9 +93,8 @@ def locate(factors: Factors, coordinate: Any) -> tuple[dict[MeshAxis, Any], list
     for factor, digit in zip(
         factors, unravel(coordinate, [f.extent for f in factors]), strict=True
     ):
-        extents = [*(axis.extent for axis in factor.over), factor.block]
-        *units, slot = unravel(digit + factor.first * factor.block, extents)
-        owner.update(zip(factor.over, units, strict=True))
+        unit, slot = factor.holder(digit)
+        owner.update(zip(factor.over, unravel(unit, [a.extent for a in factor.over]), strict=True))
         slots.append(slot)
     return owner, slots
 
@@ -146,12 +164,15 @@ class Placement:
         coordinates, conditions, remaining = [], [], iter(slots)
         for factors in self.factors:
             digits = [
-                (ravel([unit[a] for a in f.over], [a.extent for a in f.over]) - f.first) * f.block
-                + next(remaining)
+                f.digit(
+                    ravel([unit[a] for a in f.over], [a.extent for a in f.over]), next(remaining)
+                )
                 for f in factors
             ]
             conditions += [f.extent - 1 - d for f, d in zip(factors[1:], digits[1:], strict=True)]
             conditions += [d for f, d in zip(factors, digits, strict=True) if f.first]
+            # A masked digit is wrapped, so that it does not seem to carry into the next.
+            digits[1:] = [d % f.extent for f, d in zip(factors[1:], digits[1:], strict=True)]
             coordinates.append(ravel(digits, [f.extent for f in factors]))
         if self.shift != ZERO:
             coordinates[-1] = coordinates[-1] - self._shift_at(coordinates)

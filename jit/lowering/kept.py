@@ -19,11 +19,14 @@ Digit = MeshAxis | int  # of an offset: a mesh axis, or the number of a slot
 def _digits(home: Home) -> list[list[Digit]]:
     """Those of each tensor axis. Shared memory has a slice for each thread that splits it."""
     placement, slots = home.placement, iter(range(len(home.placement.slots)))
-    shares = placement.mesh.within_cta if home.storage is Storage.SMEM else lambda _: False
-    return [
-        [digit for factor in factors for digit in (*filter(shares, factor.over), next(slots))]
-        for factors in placement.factors
-    ]
+    digits: list[list[Digit]] = []
+    for factors in placement.factors:
+        digits.append([])
+        for factor in factors:
+            if home.storage is Storage.SMEM:
+                digits[-1] += [axis for axis in factor.over if placement.mesh.within_cta(axis)]
+            digits[-1].append(next(slots))
+    return digits
 
 
 def _extent(home: Home, digit: Digit) -> int:

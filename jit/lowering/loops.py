@@ -27,7 +27,8 @@ def lane_free(guard: Sequence[Expr]) -> Guard:
 def first_point(builder: Builder, placement: Placement) -> tuple[Point, list[Var], int]:
     """The general element of a unit's part, a counter for each slot, and the vector's lanes."""
     extents = list(placement.slots)
-    lanes = min(extents[-1] & -extents[-1], builder.target.max_lanes) if extents else 1
+    run = (placement.factors[-1][-1].run or extents[-1]) if extents else 1
+    lanes = min(run & -run, builder.target.max_lanes)
     counters = [
         counter(f"s{i}", n // lanes if i == len(extents) - 1 else n) for i, n in enumerate(extents)
     ]

@@ -10,6 +10,7 @@ from tilefoundry._jit.graph.placed import Placed, Reduce, Repeat, Reserve, Step,
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
 from tilefoundry._jit.layouts.index import ZERO, Expr, Var, as_expr
+from tilefoundry._jit.layouts.mesh import UnplaceableError
 from tilefoundry._jit.layouts.placement import Point, Storage
 from tilefoundry._jit.lowering import shared
 from tilefoundry._jit.lowering.kept import Kept
@@ -61,7 +62,7 @@ class _Lowering:
             match step:
                 case Sweep():
                     self._sweep(step)
-                    self.values.stored.update(write.memory for write in step.writes)
+                    self.values.stored.update(w.memory for w in step.writes if not w.copy)
                 case Reduce(node):
                     self._allocate(node)
                     lower_reduction(self.values, step)
@@ -151,6 +152,10 @@ def _check_footprint(kernel: ir.Kernel, values: Values, target: Target) -> None:
     made_by = {
         k.buffer: node.location for node, k in (*values.kept.items(), *values.copies.items())
     }
+    asked = {values.kept[node].buffer for node in values.placed.asked & values.kept.keys()}
+    added = sum(buffer.nbytes for buffer in kernel.shared if buffer not in asked)
+    if values.placed.by_hand and kernel.shared_bytes - added <= target.shared_bytes:
+        raise UnplaceableError("what its threads exchange does not fit in shared memory")
     lines = [
         f"  {buffer.name}: {buffer.nbytes} bytes"
         + (f", line {at.line}" if (at := made_by.get(buffer)) else "")

@@ -38,7 +38,7 @@ def _place(values: Values, write: Write, point: Point) -> tuple[ir.Buffer, Expr,
     if kept is None:
         (offset,) = ix.compose((write.address,), shape, point.index)
         return values.buffer(write.memory), offset, point.guard
-    index, home = ix.compose(write.index, shape, point.index), kept.home
+    index, home = ix.compose(write.destination, shape, point.index), kept.home
     # A masked slot of a register holds a harmless value, which nothing uses.
     is_own = home == Home(point.placement, Storage.RMEM) and index == point.index
     return (

@@ -180,3 +180,8 @@ _row(np.right_shift, "shift_right_in_range", i=("{0} >> {1}", "ashr"), u=("{0} >
 _row(np.maximum, "running_max", f=("max_nan({0}, {1})", composite.maximum), iub=composite.maximum)
 _row(np.minimum, "running_min", f=("min_nan({0}, {1})", composite.minimum), iub=composite.minimum)
 # fmt: on
+
+
+def cost_of(op: str) -> int:
+    """Of a map, in instructions for an element."""
+    return 0 if op == "cast" else OPS[op].cost

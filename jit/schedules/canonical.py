@@ -14,7 +14,7 @@ from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Index, Var
 from tilefoundry._jit.layouts.placement import Placement, Storage
 from tilefoundry._jit.ops.reducers import REDUCERS
-from tilefoundry._jit.ops.table import OPS
+from tilefoundry._jit.ops.table import cost_of
 
 
 def is_load(node: Node) -> bool:
@@ -61,7 +61,7 @@ class Canonical:
         shape = np.broadcast_shapes(shape, *(operand.shape for operand in operands))
         store = Store(address, tuple(guard), contended=is_update and root.detail.contended)
         value, *loaded = (build.broadcast(operand, shape) for operand in operands)
-        return Write(self.arguments.of(root), value, root.location, store, *loaded[:1])
+        return Write(self.arguments.of(root), value, root.location, store, next(iter(loaded), None))
 
     def _compute(self, node: Node, at: Index, operands: list[Node]) -> Node:
         if node.kind in (Kind.VIEW, Kind.COPY):
@@ -117,7 +117,7 @@ class Canonical:
         """Values worth `least_cost` or more that several passes over the domain would compute."""
         cost: dict[Node, int] = {}
         for node in self.nodes:
-            own = OPS[node.detail].cost if node.kind is Kind.MAP and node.detail != "cast" else 0
+            own = cost_of(node.detail) if node.kind is Kind.MAP else 0
             behind = node.inputs if node.kind is Kind.MAP else ()
             cost[node] = own + sum(cost[source] for source in set(behind)) + (not behind)
         passes: dict[Node, set[Node | None]] = defaultdict(set)

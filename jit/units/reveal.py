@@ -140,7 +140,9 @@ class _Revealer:
     def _memory(self, version: Node, scope: Scope | None) -> Node:
         """The memory that `version` continues, or a copy with a slice for each further unit."""
         base, state = version.inputs[0], self.states.of[version]
-        adopts_splits = version.kind is Kind.CARRY and base.kind is Kind.COPY and state.splits
+        adopts_splits = (
+            version.kind is Kind.CARRY and base.kind in (Kind.COPY, Kind.EMPTY) and state.splits
+        )
         if state.varying == self.states.of[base].varying and not (adopts_splits and scope):
             return self.new[base]
         root, frame = memory_of(base), _Frame(state, base.shape)

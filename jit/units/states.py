@@ -160,6 +160,7 @@ class States:
                     Split(a, as_expr(at), factors) for a, at in owners.items() if a.extent > 1
                 ]
         kept = [split for split in source.splits if split.owner.variables <= untouched]
+        kept = remaining(kept, node.shape) if any(node.detail.factors) else kept
         for axis in {split.axis for split in splits} & {split.axis for split in kept}:
             raise BadValueError(
                 f"the value is Split on the mesh axis {axis}, so no unit has a whole one",

@@ -9,6 +9,7 @@ from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.elementwise import select
 from tilefoundry.namespace.registry import implements, outside, unsupported
+from tilefoundry.namespace.windows import is_moving, moved_window
 from tilefoundry.tracing.scalars import pinned
 
 
@@ -24,6 +25,8 @@ def _parts(key: Any) -> tuple[Any, ...]:
 def _basic_view(array: Array, parts: tuple[Any, ...]) -> Array:
     if any(type(part) is Array and part.dtype.kind not in "iu" for part in parts):
         raise BadIndexError("arrays used as indices must be of integer (or boolean) type")
+    if any(map(is_moving, parts)):
+        array, parts = moved_window(array, parts)
     parts = tuple(operator.index(part) if hasattr(part, "__index__") else part for part in parts)
     # The ellipsis makes NumPy give a view where it would have read an element.
     return p.view(

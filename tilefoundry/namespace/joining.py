@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tilefoundry._jit.errors import BadValueError
+from tilefoundry._jit.errors import BadTypeError, BadValueError
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.layouts import index as ix
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import shape_of
 from tilefoundry.namespace.elementwise import check_cast, delivered_whole
-from tilefoundry.namespace.registry import implements, outside
+from tilefoundry.namespace.registry import aliasing, implements, outside
 from tilefoundry.tracing.geometry import memory_order
 from tilefoundry.tracing.scalars import pinned
 
@@ -89,6 +91,28 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return result
 
 
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    a, widths = p.as_array(array), np.asarray(pinned(pad_width))
+    if mode != "constant" or np.ndim(constant_values) or not a.ndim:
+        options = {"constant_values": constant_values} if mode == "constant" else {}
+        return outside(np.pad, (a, widths, mode), options, "np.pad with anything but one constant")
+    if widths.dtype.kind != "i":
+        raise BadTypeError("`pad_width` must be of integral type.")
+    if (widths < 0).any():
+        raise BadValueError("index can't contain negative values")
+    before, after = np.broadcast_to(widths, (a.ndim, 2)).T.tolist()
+    order = tuple(range(a.ndim))[:: -1 if a._geometry.ghost().flags.fnc else 1]
+    shape = tuple(map(sum, zip(before, a.shape, after, strict=True)))
+    at = tuple(i - n for i, n in zip(ix.identity(shape), before, strict=True))
+    padded = build.broadcast(p.read(p.converted(constant_values, a.dtype)), shape)
+    if a.size:
+        inside = (*at, *(n - 1 - i for n, i in zip(a.shape, at, strict=True)))
+        exists = build.all_of(build.holds(c, shape) for c in ix.unproven(inside) or [ix.ZERO])
+        padded = build.where(exists, build.view(p.read(a), shape, at), padded)
+    return p.fresh(build.transpose(padded, order), order)
+
+
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Any:
     a, reps = p.as_array(A), shape_of(reps)
@@ -115,7 +139,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     return spread.copy().reshape(*before, a.shape[axis] * times, *after)
 
 
-@implements(np.diff)
+@aliasing(np.diff)
 def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     a = p.as_array(a)
     if n < 0:

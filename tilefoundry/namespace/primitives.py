@@ -7,15 +7,24 @@ import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import BF16, F16, DType, NDArray, Shape
-from tilefoundry._jit.errors import BadTypeError, BadValueError, UnsupportedError
+from tilefoundry._jit.errors import (
+    BadOverflowError,
+    BadTypeError,
+    BadValueError,
+    TileFoundryError,
+    UnsupportedError,
+)
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Kind, Node
+from tilefoundry._jit.graph.node import Fault, Kind, Node, current_origin, region_of
+from tilefoundry._jit.graph.simplify import summed_products
 from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.placement import Factor
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry.array import DISPATCH, Array, escaped
 from tilefoundry.interop import library_of
 from tilefoundry.interop.of_numpy import NUMPY
 from tilefoundry.interop.owned import Owned
+from tilefoundry.tracing import integers
 from tilefoundry.tracing.geometry import Geometry, memory_order
 from tilefoundry.tracing.memory import snapshot
 from tilefoundry.tracing.scalars import Scalar, concrete, is_number, on_host, pinned
@@ -56,7 +65,10 @@ def with_geometry(array: Array, geometry: Geometry, writeable: bool = True) -> A
         array = fresh(read(array))
     if array._trace is not current_trace():
         raise escaped()
-    return Array._traced(array._trace, array._memory, geometry, array._writeable and writeable)
+    result = Array._traced(array._trace, array._memory, geometry, array._writeable and writeable)
+    if geometry.offset.variables:
+        array._trace.moving_views[id(result)] = result
+    return result
 
 
 def view(array: Any, make_view: Callable[[NDArray], NDArray], writeable: bool = True) -> Array:
@@ -69,7 +81,7 @@ def view(array: Any, make_view: Callable[[NDArray], NDArray], writeable: bool = 
 
 def is_weak(value: Any) -> bool:
     """Python's numbers take their dtype from the arrays beside them."""
-    return type(concrete(value)) in (int, float)
+    return value._is_weak if type(value) is Array else type(concrete(value)) in (int, float)
 
 
 def is_host_scalar(value: Any) -> bool:
@@ -93,7 +105,7 @@ def number(value: Any, dtype: DType) -> Array:
     elif now in trace.literals or now != now:
         return fresh(build.constant(exact, dtype), is_scalar=True)
     else:
-        source = trace.guards.bind(trace.guards.names.name(now), now)
+        source = trace.guards.number(now)
     return fresh(
         trace.scalar(f"bool({source})" if dtype.kind == "b" else source, dtype), is_scalar=True
     )
@@ -138,6 +150,8 @@ def adopted(real: Any) -> Array:
 
 def dtype_of(value: Any) -> Any:
     """A dtype, or the class of a weak number."""
+    if type(value) is Array and value._is_weak:
+        return float if value.dtype.kind == "f" else int
     return type(concrete(value)) if is_weak(value) else value.dtype
 
 
@@ -166,8 +180,22 @@ def operand(value: Any) -> Any:
 
 
 def converted(value: Any, dtype: DType) -> Array:
-    value = as_array(value, dtype)
-    return value if value.dtype == dtype else cast(value, dtype)
+    array = as_array(value, dtype)
+    if array.dtype == dtype:
+        return array
+    if dtype_of(array) is int and dtype.kind in "iu":
+        node, (low, high) = read(array), dtypes.extremes(dtype)
+        outside = (
+            build.compared("less", node, low),
+            build.compared("greater", node, min(high, 2**63 - 1)),
+        )
+        cause = f"an integer is out of bounds for {dtype}"
+        refuse_if(build.any_of(outside), BadOverflowError, cause)
+    return cast(array, dtype)
+
+
+def refuse_if(wrong: Node, error: type[TileFoundryError], cause: str) -> None:
+    integers.refuse_if(current_trace(), wrong, Fault(error, cause, current_origin().location))
 
 
 def mapped(
@@ -216,6 +244,9 @@ def reduced(reducer: str, array: Array, axes: Sequence[int]) -> Array:
         return fresh(
             build.reduce(reducer, [axis for axis in moved if node.shape[axis] > 1], *inputs), order
         )
+    if axes and region_of(current_trace().scope):  # the one element goes to every unit
+        whole = [(Factor(1),) if axis in moved else None for axis in range(len(node.shape))]
+        inputs[0] = node = build.reshard(snapshot(node), whole, None)
     if reducer == "sum":  # NumPy's sum starts from 0, which turns -0.0 into 0.0
         return fresh(build.apply("add", node, build.constant(0, node.dtype, node.shape)), order)
     return fresh(inputs[-1], order)
@@ -227,11 +258,9 @@ def product(a: Array, b: Array) -> Array:
     if not (a.size and b.size):
         return fresh(build.constant(0, a.dtype, (*batch, a.shape[-2], b.shape[-1])))
     left, right = (build.broadcast(read(x), batch + x.shape[-2:]) for x in (a, b))
-    return fresh(
-        build.apply("multiply", left, right)
-        if a.shape[-2:] == b.shape[-2:] == (1, 1)
-        else build.dot(left, right)
-    )
+    if a.shape[-2:] == b.shape[-2:] == (1, 1):
+        return fresh(build.apply("multiply", left, right))
+    return fresh((summed_products if region_of(current_trace().scope) else build.dot)(left, right))
 
 
 def write(destination: Any, value: Array) -> None:
@@ -273,16 +302,21 @@ def write(destination: Any, value: Array) -> None:
 
 def known_values(array: Array) -> NDArray | None:
     array = as_array(array)
-    values = current_trace().evaluate_constant(read(array))
+    trace, node = current_trace(), read(array)
+    values = trace.evaluate_constant(node)
+    if values is None and trace.scope and node.size == 1:
+        values = integers.decided(trace, node)
     return None if values is None else np.array(values)
 
 
 def values(array: Array, aliased: bool) -> NDArray:
     """Reads the array, running what is recorded if need be. `aliased` asks for a live view."""
-    known = None if aliased else known_values(array)
+    known = None if aliased and not array._geometry.offset.variables else known_values(array)
     if known is not None:
         return known
     trace = current_trace()
+    if array._geometry.offset.variables:
+        array = fresh(read(array))
     read(array)
     trace.flush("reads the value of an array")
     memory, geometry = array._memory.resolve(array._geometry)
@@ -296,4 +330,4 @@ def values(array: Array, aliased: bool) -> NDArray:
     )
 
 
-DISPATCH["values"] = values
+DISPATCH.update({"values": values, "is_weak": is_weak})

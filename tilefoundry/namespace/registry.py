@@ -14,7 +14,7 @@ from tilefoundry._jit import dtypes
 from tilefoundry._jit.backends.host_memory import address_of
 from tilefoundry._jit.dtypes import NDArray
 from tilefoundry._jit.errors import UnsupportedError, located, user_location
-from tilefoundry._jit.graph.node import Origin, current_origin, originating
+from tilefoundry._jit.graph.node import Origin, originating
 from tilefoundry.array import DISPATCH, TILEFOUNDRY, Array
 from tilefoundry.function import Function
 from tilefoundry.interop import library_of
@@ -42,7 +42,7 @@ def operation(function: Implementation) -> Implementation:
         trace.count_operation()
         token = _inside_operation.set(True)
         try:
-            with originating(Origin(user_location(), current_origin().scope)), located():
+            with originating(Origin(user_location(), trace.scope)), located():
                 result = function(*args, **kwargs)
         finally:
             _inside_operation.reset(token)

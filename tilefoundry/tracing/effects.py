@@ -294,7 +294,8 @@ class _ResultArrays:
                     "a view of a byte-swapped or packed array cannot be returned", "Return a copy."
                 )
             library = memory.inputs[0].library if memory.inputs else self.library
-            if not library.has_negative_strides and min(geometry.strides, default=0) < 0:
+            backwards = min(geometry.strides, default=0) < 0
+            if geometry.offset.variables or (backwards and not library.has_negative_strides):
                 self._compact(variable, array, memory, geometry)
             else:
                 by_memory.setdefault(memory, []).append((variable, array, geometry))

@@ -1,9 +1,11 @@
 """Where an array's elements lie in its memory. NumPy itself works out every view."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from tilefoundry._jit.dtypes import NDArray, Shape
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, Expr
 from tilefoundry._jit.layouts.layout import is_dense, row_major_strides
+
+if TYPE_CHECKING:
+    from tilefoundry.tracing.memory import Memory
 
 _NOWHERE = 1 << 46
 
@@ -27,19 +32,23 @@ class _Ghost(np.ndarray[Any, Any]):
 
 @dataclass(frozen=True)
 class Geometry:
-    """Strides count elements. The offset may depend on mesh coordinates and loop counters."""
+    """Strides count elements. The offset may depend on mesh coordinates and loop counters.
+
+    If it has the variable LOADED, that is the int64 in `loaded`.
+    """
 
     shape: Shape
     strides: tuple[int, ...]
     offset: Expr
+    loaded: Memory | None = None
 
     @classmethod
-    def of(cls, shape: Shape, strides: Sequence[int], offset: Expr = ZERO) -> "Geometry":
+    def of(cls, shape: Shape, strides: Sequence[int], offset: Expr = ZERO) -> Geometry:
         steps = tuple(stride if n > 1 else 0 for stride, n in zip(strides, shape, strict=True))
         return cls(tuple(shape), steps, offset)
 
     @classmethod
-    def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> "Geometry":
+    def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> Geometry:
         """`order` lists the axes from the slowest to the fastest."""
         order = range(len(shape)) if order is None else order
         strides = dict(zip(order, row_major_strides([shape[axis] for axis in order]), strict=True))
@@ -70,22 +79,24 @@ class Geometry:
             reach += stride * (extent - 1)
         return False
 
-    def shifted(self, distance: Expr | int) -> "Geometry":
-        return Geometry(self.shape, self.strides, self.offset + distance)
+    def shifted(self, distance: Expr | int) -> Geometry:
+        return replace(self, offset=self.offset + distance)
 
     def ghost(self, most: int | None = None) -> NDArray:
         shape = self.shape if most is None else tuple(min(n, most) for n in self.shape)
         return array_at(_NOWHERE, np.dtype(np.uint8), shape, self.strides).view(_Ghost)
 
-    def viewed(self, make_view: Callable[[NDArray], NDArray]) -> "Geometry":
+    def viewed(self, make_view: Callable[[NDArray], NDArray]) -> Geometry:
         """`make_view` must not copy."""
         if not self.shape:  # NumPy may read a lone element, so this one is real
             shape = make_view(np.zeros((), np.uint8)).shape
-            return Geometry.of(shape, [0] * len(shape), self.offset)
+            return replace(self, shape=shape, strides=(0,) * len(shape))
         ghost = self.ghost()
         view = make_view(ghost).view(_Ghost)
         distance = address_of(view) - address_of(ghost) if view.size else 0
-        return Geometry.of(view.shape, view.strides, self.offset + distance)
+        return replace(
+            Geometry.of(view.shape, view.strides, self.offset + distance), loaded=self.loaded
+        )
 
 
 def memory_order(geometries: Sequence[Geometry]) -> tuple[int, ...]:

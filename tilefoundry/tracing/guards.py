@@ -37,6 +37,7 @@ class Guards:
         self.lines: list[str] = []
         self.values: dict[str, Any] = {}  # of each source, in the call being traced
         self.required: dict[str, None] = {}
+        self._derived: dict[Any, str] = {}
 
     def bind(self, expression: str, value: Any) -> str:
         """A source for `expression`, which now gives `value`."""
@@ -44,6 +45,18 @@ class Guards:
         self.values[source] = value
         self.lines.append(f"{source} = {expression}")
         return source
+
+    def derive(self, expression: str, value: Any) -> str:
+        """As `bind`, for a pure expression, whose source is the same each time it is asked for."""
+        if expression not in self._derived:
+            self._derived[expression] = self.bind(expression, value)
+        return self._derived[expression]
+
+    def number(self, value: Any) -> str:
+        """A source for a constant number."""
+        return self.derive(
+            self._derived.setdefault(fingerprint(value), self.names.name(value)), value
+        )
 
     def call(self, function: Callable[..., Any], *sources: str) -> str:
         return f"{self.names.name(function)}({', '.join(sources)})"

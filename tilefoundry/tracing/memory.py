@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
+from tilefoundry._jit.errors import TileFoundryError
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Kind, Node, Origin, Store, current_origin, originating
+from tilefoundry._jit.graph.node import (
+    OVERWRITABLE,
+    Kind,
+    Node,
+    Origin,
+    Store,
+    current_origin,
+    open_axes,
+    originating,
+)
+from tilefoundry._jit.layouts import index as ix
 from tilefoundry.interop.library import Described, Library
+from tilefoundry.tracing.conditions import Condition, steering
 from tilefoundry.tracing.geometry import Geometry
 
-_OVERWRITABLE = (Kind.BUFFER, Kind.UPDATE, Kind.EMPTY)
+_numbers = count()
 
 
 @dataclass(frozen=True)
@@ -42,7 +56,7 @@ class _Write(NamedTuple):
 def snapshot(node: Node) -> Node:
     """A node that keeps today's values even if the memory that `node` reads is updated."""
     source = node.inputs[0] if node.kind is Kind.VIEW else node
-    return build.copy(node) if source.kind in _OVERWRITABLE else node
+    return build.copy(node) if source.kind in OVERWRITABLE else node
 
 
 class Memory:
@@ -51,8 +65,15 @@ class Memory:
     That write is held back, so that a chain of in-place updates of one view is stored once.
     """
 
-    def __init__(self, value: Node) -> None:
+    def __init__(self, value: Node, conditions: Sequence[Condition] = ()) -> None:
         self.value, self.size, self.dtype = value, value.size, value.dtype
+        self.number = next(_numbers)
+        # Those in force when it was made do not guard its stores.
+        self.conditions = conditions
+        # Each unit along these may have a memory of its own.
+        self.axes = () if value.kind is Kind.BUFFER else open_axes(current_origin().scope)
+        self.is_placed = value.kind is Kind.RESHARD
+        self.refusal: TileFoundryError | None = None  # of any use
         self.pending: _Write | None = None
         self.span: Span | None = None
         self.inputs: list[Input] = []
@@ -61,40 +82,57 @@ class Memory:
         self.exposed = False  # NumPy holds a view of it, so writes must not wait
 
     def resolve(self, geometry: Geometry) -> tuple[Memory, Geometry]:
+        if self.refusal:
+            raise type(self.refusal)(self.refusal.cause, self.refusal.remedy)
         if self.merged is None:
             return self, geometry
         return self.merged[0].resolve(geometry.shifted(self.merged[1]))
 
     @property
     def is_written(self) -> bool:
-        return self.pending is not None or self.value.kind is Kind.UPDATE
+        return self.pending is not None or self.value.kind is not Kind.BUFFER
 
     def read(self, geometry: Geometry) -> Node:
         if geometry.size == 0:
             return Node(Kind.EMPTY, (), geometry.shape, self.dtype)
         if self.pending is not None and self.pending.geometry == geometry:
             return self.pending.value
-        return build.at_addresses(self.contents(), geometry.shape, geometry.address)
+        if geometry.loaded is None:
+            return build.at_addresses(self.contents(), geometry.shape, geometry.address)
+        contents, loaded = self.contents(), geometry.loaded.read(Geometry.dense(()))
+        index = tuple(map(ix.as_expr, ix.unravel(geometry.address, contents.shape)))
+        return build.gather(
+            contents, geometry.shape, index, build.broadcast(loaded, geometry.shape)
+        )
 
-    def write(self, geometry: Geometry, value: Node) -> None:
-        value = snapshot(value)
-        if self.span is None and geometry.covers(self.size):
+    def write(self, geometry: Geometry, value: Node, conditions: Sequence[Condition]) -> None:
+        write = _Write(geometry, snapshot(value), current_origin())
+        conditions = [condition for condition in conditions if condition not in self.conditions]
+        is_plain = not (self.span or self.is_placed or conditions)
+        if is_plain and self.axes == open_axes(write.origin.scope) and geometry.covers(self.size):
             order = sorted(range(len(geometry.shape)), key=lambda axis: -geometry.strides[axis])
-            self.value, self.pending = build.transpose(value, order), None
-            return
-        if self.pending is not None and self.pending.geometry != geometry:
+            self.value, self.pending = build.transpose(write.value, order), None
+        elif write.origin.scope or conditions or geometry.loaded:
             self.contents()
-        self.pending = _Write(geometry, value, current_origin())
+            self._store(write, conditions)
+        else:
+            if self.pending is not None and self.pending.geometry != geometry:
+                self.contents()
+            self.pending = write
 
     def contents(self) -> Node:
         if self.pending is not None:
-            (geometry, value, origin), self.pending = self.pending, None
-            with originating(origin):
-                own = self.span is not None or self.value.kind in (Kind.UPDATE, Kind.EMPTY)
-                base = self.value if own else build.copy(self.value)
-                order = sorted(
-                    range(len(geometry.shape)), key=lambda axis: -abs(geometry.strides[axis])
-                )
-                walk = geometry.viewed(lambda ghost: ghost.transpose(order))
-                self.value = build.update(base, build.transpose(value, order), Store(walk.address))
+            write, self.pending = self.pending, None
+            self._store(write, ())
         return self.value
+
+    def _store(self, write: _Write, conditions: Sequence[Condition]) -> None:
+        geometry, value, origin = write
+        order = sorted(range(len(geometry.shape)), key=lambda axis: -abs(geometry.strides[axis]))
+        walk = geometry.viewed(lambda ghost: ghost.transpose(order))
+        with originating(origin):
+            start = geometry.loaded.read(Geometry.dense(())) if geometry.loaded else None
+            guard, loaded = steering(conditions, geometry.shape, start)
+            value, *loaded = (build.transpose(node, order) for node in (value, *loaded))
+            base = build.owned(self.value, origin.scope)
+            self.value = build.update(base, value, Store(walk.address, guard, self.axes), *loaded)

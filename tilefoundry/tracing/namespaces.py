@@ -5,7 +5,8 @@ from __future__ import annotations
 import builtins
 import dis
 import sys
-from functools import lru_cache, partial
+from collections.abc import Callable
+from functools import lru_cache, partial, reduce
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,8 @@ def _specimen(value: Any) -> Any:
         return concrete(value)
     if value._trace is None or value._trace is not active_trace():
         return value
+    if value._is_weak:
+        return value.dtype.type(0).item()
     library, _ = value._trace.home()
     if library is NUMPY:
         return value.dtype.type(0) if value._is_scalar else np.empty((0, 0), value.dtype)
@@ -50,10 +53,36 @@ def _getattr(value: Any, name: str, /, *default: Any) -> Any:
 
 
 # One class stands in for all numbers and one for all arrays, so each has too many special methods.
-_TYPE_TESTS = {
+_BUILTINS: dict[str, Callable[..., Any]] = {
     "getattr": _getattr,
     "hasattr": lambda value, name, /: hasattr(_specimen(value), name),
     "isinstance": lambda value, kinds, /: isinstance(_specimen(value), kinds),
+}
+
+
+def _choosing(builtin: Callable[..., Any], ufunc: np.ufunc, beats: np.ufunc) -> Callable[..., Any]:
+    """`min` or `max`, which in a mesh or a loop cannot branch on its comparisons."""
+
+    def pair(a: Any, b: Any) -> Any:
+        is_float = np.result_type(a, b).kind == "f"
+        result = np.where(beats(b, a), b, a)[()] if is_float else ufunc(a, b)
+        if type(result) is Array:
+            result._is_weak = all(map(DISPATCH["is_weak"], (a, b)))
+        return result
+
+    def choose(*values: Any, **options: Any) -> Any:
+        trace, arrays = active_trace(), [x for x in values if type(x) is Array]
+        on_scalars = len(values) > 1 and arrays and not any(array.shape for array in arrays)
+        if trace and trace.scope and on_scalars and not options:
+            return reduce(pair, values)
+        return builtin(*values, **options)
+
+    return choose
+
+
+_BUILTINS |= {
+    "min": _choosing(min, np.minimum, np.less),
+    "max": _choosing(max, np.maximum, np.greater),
 }
 
 
@@ -137,9 +166,7 @@ class GlobalsView(dict[str, Any]):
             return self._id
         if name == "super":
             return partial(SuperView.of, watcher)
-        return (
-            watcher.foreign(value) if name in trust.IMPURE_NAMES else _TYPE_TESTS.get(name, value)
-        )
+        return watcher.foreign(value) if name in trust.IMPURE_NAMES else _BUILTINS.get(name, value)
 
     def __contains__(self, name: Any) -> bool:
         self.watcher.guards.require(

@@ -111,11 +111,11 @@ def on_host(function: Callable[..., Any], *operands: Any) -> Any:
     except Exception:
         pinned(operands)  # the function may catch the error, and other values would not raise it
         raise
-    sources = [x._source if type(x) is Scalar else guards.names.name(x) for x in operands]
-    source = guards.bind(guards.call(function, *sources), value)
+    sources = [x._source if type(x) is Scalar else guards.number(x) for x in operands]
+    source = guards.derive(guards.call(function, *sources), value)
     if type(value) is tuple:
         return tuple(
-            Scalar(guards, guards.bind(f"{source}[{i}]", x), x) for i, x in enumerate(value)
+            Scalar(guards, guards.derive(f"{source}[{i}]", x), x) for i, x in enumerate(value)
         )
     if is_number(value) and type(value) is not np.bool_:
         return Scalar(guards, source, value)
@@ -127,7 +127,7 @@ def _replayed(function: Callable[..., Any], reflected: bool = False) -> Callable
     def method(self: Scalar, *others: Any) -> Any:
         if any(type(other) is Array for other in others):
             return NotImplemented
-        if reflected and type(self._value) is int and type(others[0]) is list:
+        if reflected and isinstance(self._value, int | np.integer) and type(others[0]) is list:
             return NotImplemented  # so that `*=` repeats the list in place
         return on_host(function, *((*others, self) if reflected else (self, *others)))
 

@@ -7,23 +7,30 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import DType, NDArray
-from tilefoundry._jit.errors import BadValueError, LimitError, UnsupportedError
+from tilefoundry._jit.errors import BadValueError, LimitError, TileFoundryError, UnsupportedError
 from tilefoundry._jit.graph import build, reference
-from tilefoundry._jit.graph.node import Graph, Kind, Node, Parameter, memory_of, ordered
+from tilefoundry._jit.graph.node import Graph, Kind, Node, Parameter, Scope, memory_of, ordered
+from tilefoundry._jit.graph.simplify import prune_carries
 from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.index import Var
 from tilefoundry._jit.layouts.mesh import Topology
+from tilefoundry._jit.units.reveal import reveal_units
 from tilefoundry.interop.library import Library
 from tilefoundry.interop.of_numpy import NUMPY, refuse_special
+from tilefoundry.tracing.conditions import Condition
 from tilefoundry.tracing.geometry import Geometry
 from tilefoundry.tracing.guards import Guards
 from tilefoundry.tracing.memory import Input, Memory, Span
+
+if TYPE_CHECKING:
+    from tilefoundry.array import Array
 
 MOST_OPERATIONS = 200_000
 _VECTOR_BYTES = 16
@@ -38,6 +45,14 @@ class Options:
     strict: bool = False
     topologies: tuple[Topology, ...] = ()
     library: Library = NUMPY  # of the results, when no array decides it
+
+
+@dataclass
+class Counter:
+    """The trip being traced. It is `pinned` if what it did may not hold for the later ones."""
+
+    trip: int
+    pinned: str = ""  # why
 
 
 class Trace:
@@ -60,7 +75,15 @@ class Trace:
         self.argument_count = 0  # the first inputs are arguments; the rest are captured
         self._aliases: dict[Node, tuple[Node, int]] = {}
         self._scalars: dict[tuple[str, DType], Node] = {}
+        self._constants: dict[tuple[DType, bytes], Node] = {}
         self._positions = count()
+        self.scope: Scope | None = None
+        self.levels: tuple[Topology, ...] = ()  # of the open meshes
+        self.conditions: tuple[Condition, ...] = ()
+        self.checks: list[Node] = []
+        self.counters: dict[Var, Counter] = {}  # of the open loops
+        self.moving_views: WeakValueDictionary[int, Array] = WeakValueDictionary()
+        self.refusal: TileFoundryError | None = None  # met where it could not be raised
         self.held: list[Any] = [self.inputs, self.guards.values]  # containers of real arrays
 
     @contextmanager
@@ -87,6 +110,21 @@ class Trace:
                 "A Python loop is unrolled: decorate its body instead.",
             )
 
+    def memories(self) -> dict[int, Memory]:
+        """The live ones, by number."""
+        return {memory.number: memory for memory in (*self.real, *self.temporary)}
+
+    @contextmanager
+    def inside(self, scope: Scope | None, *conditions: Condition) -> Iterator[None]:
+        for memory in self.memories().values():
+            memory.contents()
+        outer = self.scope, self.conditions
+        self.scope, self.conditions = scope, (*self.conditions, *conditions)
+        try:
+            yield
+        finally:
+            self.scope, self.conditions = outer
+
     def cannot_cache(self, reason: str) -> None:
         """The function will be traced on every call. Its kernels stay cached."""
         if self.options.strict:
@@ -96,6 +134,8 @@ class Trace:
             )
         self.before_fallback()
         self.uncached_because = self.uncached_because or reason
+        for counter in self.counters.values():
+            counter.pinned = f"it {reason}"
 
     def scalar(self, source: str, dtype: DType) -> Node:
         """A number that is given at run time, converted as NumPy would."""
@@ -120,11 +160,14 @@ class Trace:
         ):
             self.flush("reads an array through code that is not traced")
         node = Node(Kind.BUFFER, (), (array.size,), dtype, Parameter(next(self._positions)))
-        self.bindings[node] = np.array(array, dtype, order="C").reshape(-1)
+        values = np.array(array, dtype, order="C").reshape(-1)
+        if self.counters:  # so that the trips of a loop can be alike
+            node = self._constants.setdefault((dtype, values.tobytes()), node)
+        self.bindings[node] = values
         return build.reshape(node, array.shape)
 
     def fresh(self, value: Node) -> Memory:
-        memory = Memory(value)
+        memory = Memory(value, self.conditions)
         self.temporary[memory] = None
         return memory
 
@@ -202,7 +245,7 @@ class Trace:
             for part in parts:
                 self._merge_into(whole, part)
             memory, geometry = memory.resolve(geometry)
-        memory.write(geometry, value)
+        memory.write(geometry, value, self.conditions)
         memory.ever_written = True
         if memory.exposed:
             self.flush("writes an array that untraced code can see")
@@ -231,6 +274,8 @@ class Trace:
 
     def graph(self, results: Sequence[Node]) -> Graph:
         """The recorded program. From now on, what it writes must not overlap its other inputs."""
+        if self.refusal:
+            raise self.refusal
         written = [memory for memory in self.real if memory.is_written]
         for memory in written:
             for other in self.real:
@@ -244,12 +289,12 @@ class Trace:
                     self.guards.require(
                         f"not {-theirs} < {other.span.source} - {memory.span.source} < {ours}"
                     )
-        graph = Graph(self.name, (), tuple(results), tuple(memory.contents() for memory in written))
+        writes = tuple(memory.contents() for memory in written)
+        parameters = tuple(node for node in self.bindings if node not in self._aliases)
+        graph = Graph(self.name, parameters, tuple(results), writes, tuple(self.checks))
         if self._aliases:
-            graph = replace(
-                graph, parameters=tuple(n for n in self.bindings if n not in self._aliases)
-            )
             graph = graph.rewritten(self._without_alias)
+        graph = reveal_units(prune_carries(graph))
         return replace(
             graph, parameters=tuple(n for n in ordered(graph.roots) if n in self.bindings)
         )
@@ -265,9 +310,10 @@ class Trace:
 
     def evaluate_constant(self, node: Node) -> NDArray | None:
         """The value of `node`, if no input has a part in it."""
-        parameters = tuple(n for n in ordered([node]) if n in self.bindings)
+        nodes = ordered([node])
+        parameters = tuple(n for n in nodes if n in self.bindings)
         given = [self.bindings[parameter] for parameter in parameters]
-        if any(isinstance(item, Span) for item in given):
+        if any(isinstance(item, Span) for item in given) or any(map(_moves, nodes)):
             return None
         for position, item in enumerate(given):
             if isinstance(item, str):
@@ -279,6 +325,12 @@ class Trace:
         """Runs what has been recorded. Every live array then lies in real memory."""
         from tilefoundry.tracing.launcher import run_now
 
+        if self.scope or self.conditions:
+            raise UnsupportedError(
+                f"a mesh, tf.when or tf.range cannot hold code that {reason}",
+                "Choose with np.where or tf.when, join conditions with & and |, "
+                "and convert with tf.cast.",
+            )
         self.cannot_cache(reason)
         if not self.may_run:
             raise UnsupportedError(f"{self.name} has no single plan, because it {reason}")
@@ -288,9 +340,16 @@ class Trace:
         for memory in self.real:
             memory.value = _buffer_of(memory)
         self.temporary.clear()
+        self.checks.clear()
         self.operations = 1
         for memory, array in zip(live, arrays, strict=True):
             memory.merged = self.adopt(self.guards.names.name(array), array, library)[0], 0
+
+
+def _moves(node: Node) -> bool:
+    """Whether it may differ by unit or by trip."""
+    names = (var.name for var in ix.variables(node.expressions))
+    return node.kind is Kind.CARRY or any(name.startswith(("unit", "trip")) for name in names)
 
 
 def _extent(memory: Memory) -> tuple[int, int, int | None]:

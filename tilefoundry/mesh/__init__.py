@@ -1,0 +1,1 @@
+"""The mesh language: placing work and data by hand."""

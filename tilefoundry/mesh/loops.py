@@ -1,0 +1,181 @@
+"""Loops that stay loops in the kernel.
+
+Real trips are traced, with a symbolic counter, until two in a row are alike and leave Python's
+state alike. The second then stands for all the rest.
+"""
+
+import builtins
+import dis
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from tilefoundry._jit.dtypes import I64
+from tilefoundry._jit.errors import BadTypeError, BadValueError, UnsupportedError, user_location
+from tilefoundry._jit.graph.node import Scope
+from tilefoundry._jit.layouts.index import counter
+from tilefoundry.array import Array
+from tilefoundry.mesh.rolling import difference, settle
+from tilefoundry.mesh.trips import Recorder
+from tilefoundry.mesh.units import weak_integer
+from tilefoundry.mesh.variables import names_in
+from tilefoundry.mesh.when import as_condition
+from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.registry import operation
+from tilefoundry.tracing.integers import Forms, table
+from tilefoundry.tracing.trace import Trace, active_trace
+
+MOST_UNROLLED = 128
+MOST_STAGES = 16
+_COLLECTING = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+
+
+@dataclass(frozen=True)
+class _Bounds:
+    """Units may differ in `start`, and in `trips`, which then is at most `most`."""
+
+    start: Any
+    step: int
+    trips: Array | None
+    most: int
+    rest: int  # what a ragged last step covers
+
+
+def _integer(value: Any) -> Any:
+    if type(value) is not Array:
+        return operator.index(value)
+    if value.dtype.kind not in "iu" or value.shape:
+        raise BadTypeError(
+            f"a loop's bounds must be integers, not {value.dtype}{list(value.shape)}"
+        )
+    weak = p.cast(value, I64)
+    weak._is_scalar = weak._is_weak = True
+    return weak
+
+
+@operation
+def _bounds(start: Any, stop: Any, step: Any, whole_steps: bool) -> _Bounds:
+    trace, start, step = p.current_trace(), _integer(start), operator.index(step)
+    trace.literals.update(n for n in (start, step) if type(n) is int)
+    distance, size = (_integer(stop) - start) * (1 if step > 0 else -1), abs(step)
+    if type(distance) is Array and not (form := Forms(trace).of(p.read(distance))).terms:
+        distance = form.const
+    if type(distance) is int:
+        trips, rest = divmod(max(distance, 0), size)
+        return _Bounds(
+            start, step, None, trips + bool(rest and not whole_steps), rest * whole_steps
+        )
+    if whole_steps and form % size != 0:
+        raise UnsupportedError(
+            "the length of the last tile does not simplify to a constant",
+            "Loop with tf.range over starts, and mask the excess with np.where.",
+        )
+    trips = (distance + (size - 1)) // size
+    known = table(trace, p.read(trips))
+    most = (form.hi + size - 1) // size if known is None else int(known.max())
+    if most >= 2**31 - 1 - size or (known is None and form.hi >= 2**31 - 1):
+        raise UnsupportedError(
+            "the trip count of this loop has no known bound", "Give it one, as in min(n, 4096)."
+        )
+    return _Bounds(start, step, trips, max(most, 0), 0)
+
+
+class Loop:
+    """What `tf.range` and `tf.tiles` give."""
+
+    def __init__(self, bounds: tuple[Any, Any, Any], stages: int, gives_slices: bool) -> None:
+        self._bounds, self._gives_slices = bounds, gives_slices
+        self._stages, step = operator.index(stages), operator.index(bounds[2])
+        if step == 0 or (gives_slices and step < 0):
+            raise BadValueError(f"a loop cannot have the step {step}")
+        if not 1 <= self._stages <= MOST_STAGES:
+            raise BadValueError(f"a loop has from 1 to {MOST_STAGES} stages, not {stages}")
+
+    def __iter__(self) -> Iterator[Any]:
+        trace, frame = active_trace(), sys._getframe(1)
+        if trace is None:
+            start, stop, step = map(operator.index, self._bounds)
+            starts = builtins.range(start, stop, step)
+            return (slice(i, min(i + step, stop)) if self._gives_slices else i for i in starts)
+        bounds = _bounds(*self._bounds, self._gives_slices)
+        return self._traced(trace, bounds, frame, _names_in_body(frame))
+
+    def _traced(
+        self, trace: Trace, bounds: _Bounds, frame: FrameType, names: set[str] | None
+    ) -> Iterator[Any]:
+        def item(trip: Any, length: int = bounds.step) -> Any:
+            first = bounds.start + trip * bounds.step
+            return slice(first, first + length) if self._gives_slices else first
+
+        if bounds.trips is not None and names is None:
+            raise UnsupportedError(
+                "a loop whose trips differ by unit needs a plain `for` statement"
+            )
+        if names is None or (bounds.trips is None and bounds.most < 2):
+            yield from map(item, builtins.range(bounds.most))
+        elif bounds.most:
+            yield from self._rolled(Recorder(trace, frame, names), bounds, item)
+        if bounds.rest:
+            yield item(bounds.most, bounds.rest)
+
+    def _rolled(
+        self, recorder: Recorder, bounds: _Bounds, item: Callable[[Any], Any]
+    ) -> Iterator[Any]:
+        trace, location = recorder.trace, user_location()
+        var = counter(f"trip{len(trace.counters)}", bounds.most)
+        trips, rolls, obstacle = recorder.trips, False, ""
+        try:
+            while not rolls and len(trips) < bounds.most:
+                if len(trips) == MOST_UNROLLED:
+                    raise UnsupportedError(
+                        f"this loop cannot stay a loop, because {obstacle}; it has {bounds.most} "
+                        f"trips, and the limit for unrolling is {MOST_UNROLLED}",
+                        "Carry such state in an array, or unroll with the builtin range.",
+                    )
+                scope = Scope(trace.scope, trips=var, stages=self._stages, location=location)
+                runs = bounds.trips is not None and as_condition(
+                    weak_integer(var.expr) < bounds.trips
+                )
+                with recorder.trip(scope, runs or None):
+                    yield item(weak_integer(var.expr))
+                if len(trips) > 1:
+                    obstacle = difference(*trips[-2:]) or ""
+                    rolls = not obstacle
+        finally:
+            settle(trace, trips, rolls)
+
+
+def _names_in_body(frame: FrameType) -> set[str] | None:
+    """None unless `frame` is starting a `for` statement, whose state is all in its variables."""
+    steps = [s for s in dis.get_instructions(frame.f_code) if s.opname != "EXTENDED_ARG"]
+    ahead = [step for step in steps if step.offset >= frame.f_lasti]
+    is_for = [step.opname for step in ahead[:2]] == ["GET_ITER", "FOR_ITER"]
+    if not is_for or frame.f_code.co_flags & inspect.CO_GENERATOR:
+        return None
+    body = [step for step in ahead if step.offset < ahead[1].argval]
+    starts = sum(step.opname.startswith("BUILD_") and step.arg == 0 for step in body)
+    is_comprehension = sum(step.opname in _COLLECTING for step in body) > starts
+    return None if is_comprehension else names_in(body)
+
+
+def range(*bounds: Any, stages: int = 1) -> Loop:
+    """As the builtin, but a loop in the kernel. Bounds may depend on coordinates.
+
+    With `stages`, copies from arguments into shared memory run that many trips ahead.
+    """
+    if not 1 <= len(bounds) <= 3:
+        raise BadTypeError(f"tf.range takes 1 to 3 bounds, not {len(bounds)}")
+    start, stop, step = (*(0,) * (len(bounds) == 1), *bounds, 1)[:3]
+    return Loop((start, stop, step), stages, gives_slices=False)
+
+
+def tiles(*bounds: Any, stages: int = 1) -> Loop:
+    """`tiles(stop, step)` or `tiles(start, stop, step)`: slices, of which the last may be short."""
+    if len(bounds) not in (2, 3):
+        raise BadTypeError("tf.tiles takes (stop, step) or (start, stop, step)")
+    start, stop, step = (0, *bounds)[-3:]
+    return Loop((start, stop, step), stages, gives_slices=True)

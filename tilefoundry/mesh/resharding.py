@@ -1,0 +1,115 @@
+"""Moving values between units and between storages."""
+
+import operator
+from itertools import combinations
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.dtypes import Shape
+from tilefoundry._jit.errors import BadTypeError, BadValueError
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph.node import Kind, Node, region_of
+from tilefoundry._jit.layouts.layout import Layout
+from tilefoundry._jit.layouts.placement import Factor, Factors, Storage
+from tilefoundry.array import Array
+from tilefoundry.mesh.units import Cut
+from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.registry import operation
+from tilefoundry.tracing.geometry import Geometry
+from tilefoundry.tracing.memory import snapshot
+
+_PARTIAL: dict[str, Any] = {"sum": np.sum, "max": np.max, "min": np.min}
+
+
+def _factors(entry: Any) -> Factors:
+    if isinstance(entry, tuple | list):
+        return tuple(factor for part in entry for factor in _factors(part))
+    if type(entry) is Array and hasattr(entry, "_axis"):
+        raise BadTypeError("a layout needs an extent before each coordinate", "Write N @ m.a.")
+    return (entry.factor if isinstance(entry, Cut) else Factor(operator.index(entry)),)
+
+
+def _parsed(layout: Any, shape: Shape) -> list[Factors | None]:
+    if layout is None:
+        return [None] * len(shape)
+    layout = layout.shape if isinstance(layout, Layout) else layout
+    factors = [
+        _factors(entry) for entry in (layout if isinstance(layout, tuple | list) else [layout])
+    ]
+    extents = tuple(prod(factor.extent for factor in axis) for axis in factors)
+    if extents != shape or not all(factors):
+        raise BadValueError(f"the layout has shape {extents}, but the value has {shape}")
+    used = [axis for along in factors for f in along for axis in f.over if axis.extent > 1]
+    for a, b in combinations(used, 2):
+        if a.overlaps(b):
+            raise BadValueError(f"the layout splits over the same units twice, by {a} and by {b}")
+    return [*factors]
+
+
+def _placed(node: Node, factors: list[Factors | None], storage: Any) -> Array:
+    if storage is not None and storage not in (*Storage, *(s.value for s in Storage)):
+        raise BadValueError(f"unknown storage {storage!r}", "Use tf.gmem, tf.smem or tf.rmem.")
+    trace, storage = p.current_trace(), storage and Storage(storage)
+    if not region_of(trace.scope) and storage in (Storage.SMEM, Storage.RMEM):
+        raise BadValueError(f"{storage!r} exists only inside a mesh")
+    if not region_of(trace.scope) or not node.size:
+        return p.fresh(node)
+    node = build.reshard(node if node.kind is Kind.EMPTY else snapshot(node), factors, storage)
+    return Array._traced(trace, trace.fresh(node), Geometry.dense(node.shape))
+
+
+@operation
+def reshard(value: Any, /, layout: Any = None, storage: Any = None) -> Array:
+    """A copy of `value` on other units, or in another storage.
+
+    `layout` has an entry for each axis: `N`, `N @ m.a`, or a tuple of those that multiply to the
+    extent. The value is Broadcast on the mesh axes that it does not name. Without one, the value
+    stays on its units.
+    """
+    array = p.as_array(value)
+    return _placed(p.read(array), _parsed(layout, array.shape), storage)
+
+
+def with_placement(plain: Any) -> Any:
+    """Gives a function that makes arrays the options `layout` and `storage`."""
+
+    def allocate(*args: Any, layout: Any = None, storage: Any = None, **options: Any) -> Array:
+        array: Array = plain(*args, **options)
+        if layout is None and storage is None:
+            return array
+        is_empty = array._memory.value.kind is Kind.EMPTY
+        node = Node(Kind.EMPTY, (), array.shape, array.dtype) if is_empty else p.read(array)
+        return _placed(node, _parsed(layout, array.shape), storage)
+
+    allocate.__name__ = allocate.__qualname__ = plain.__name__
+    allocate.__doc__ = f"`np.{plain.__name__}`, placed by `layout` and `storage` as in `reshard`."
+    return operation(allocate)
+
+
+def _by_unit(value: Any, coordinate: Any) -> Array:
+    """Each unit's value, in its own place along a new leading axis."""
+    if type(coordinate) is not Array or not hasattr(coordinate, "_axis"):
+        raise BadTypeError("expected a mesh axis, such as m.t")
+    array, units = p.as_array(value), coordinate._axis(1).factor.units
+    node = build.broadcast(p.read(array), (units, *array.shape))
+    return _placed(node, [(coordinate._axis(units).factor,), *[None] * array.ndim], None)
+
+
+@operation
+def all_gather(value: Any, axis: Any, /) -> Array:
+    """The value of every unit along `axis`, stacked on a new leading axis, for all of them."""
+    stacked = _by_unit(value, axis)
+    return _placed(p.read(stacked), [(Factor(len(stacked)),), *[None] * (stacked.ndim - 1)], None)
+
+
+@operation
+def partial(value: Any, axis: Any, /, op: str = "sum") -> Any:
+    """Takes each unit's value as its share of a "sum", "max" or "min" along the mesh axis."""
+    if op not in _PARTIAL:
+        raise BadValueError(f"unknown reduction {op!r}", f"Use one of {tuple(_PARTIAL)}.")
+    shares = _by_unit(value, axis)
+    total = _PARTIAL[op](shares, 0)
+    return total if shares.dtype == dtypes.BOOL else p.converted(total, shares.dtype)

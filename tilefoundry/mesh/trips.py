@@ -1,0 +1,149 @@
+"""Records the trips of a loop, with a carry as the marker of each value that a trip starts from."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from types import FrameType
+
+from tilefoundry._jit.errors import TileFoundryError, UnsupportedError
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph.node import (
+    OVERWRITABLE,
+    Kind,
+    Node,
+    Origin,
+    Scope,
+    next_serial,
+    originating,
+)
+from tilefoundry._jit.layouts.index import Var
+from tilefoundry.mesh.variables import Variables, keep_where_skipped, snapshots
+from tilefoundry.tracing.conditions import Condition
+from tilefoundry.tracing.integers import is_ever
+from tilefoundry.tracing.trace import Counter, Trace
+
+UNEVEN = "a loop whose trips differ by unit"
+
+
+class Moment:
+    """The state between two trips. A key is a path, or the number of a memory that has none."""
+
+    def __init__(self, trace: Trace, variables: Variables) -> None:
+        self.variables, memories = variables, trace.memories()
+        self.memories: dict[str | int, int] = {p: a.memory for p, a in variables.arrays.items()}
+        unnamed = memories.keys() - self.memories.values()
+        # An argument is always a key of its own: nothing else can take its place.
+        self.memories |= {n: n for n, memory in memories.items() if memory.span or n in unnamed}
+        self.values = {key: memories[n].contents() for key, n in self.memories.items()}
+        keys = sorted(self.memories, key=lambda key: (type(key) is str, str(key)), reverse=True)
+        self.first_key = {self.memories[key]: key for key in keys}
+
+
+@dataclass
+class Trip:
+    number: int
+    scope: Scope
+    condition: Condition | None  # under which a unit runs any trip of the loop
+    is_skipped: bool  # by some unit
+    first_serial: int
+    start: Moment
+    markers: dict[Node, str | int] = field(default_factory=dict)
+    end: Moment = field(init=False)
+    checks: list[Node] = field(default_factory=list)
+    pinned: str = ""
+
+    @property
+    def var(self) -> Var:
+        assert self.scope.trips
+        return self.scope.trips
+
+    @property
+    def past(self) -> Var:
+        """Stands for the counter in the views that outlive the trip."""
+        return self.var._replace(name=f"{self.var.name}_{self.number}")
+
+
+class Recorder:
+    def __init__(self, trace: Trace, frame: FrameType, names: set[str]) -> None:
+        self.trace, self._frame, self._names = trace, frame, names
+        self.trips: list[Trip] = []
+
+    def _moment(self) -> Moment:
+        return Moment(self.trace, Variables(self.trace, self._frame, self._names))
+
+    @contextmanager
+    def trip(self, scope: Scope, condition: Condition | None) -> Iterator[None]:
+        trace = self.trace
+        if condition and not condition.guard and condition.rest is None:
+            condition = None
+        trip = Trip(len(self.trips), scope, condition, False, next_serial(), self._moment())
+        self._mark(trip)
+        self.trips.append(trip)
+        values, outer_checks = snapshots(trace) if condition else {}, trace.checks
+        trace.counters[trip.var] = counter = Counter(trip.number, pinned="for now")
+        trip.is_skipped = bool(condition) and self._is_skipped(condition)
+        counter.pinned, trace.checks = "", trip.checks
+        try:
+            with trace.inside(scope, *filter(None, [condition])):
+                try:
+                    yield
+                except GeneratorExit:  # a `break`, or an exception on its way out
+                    try:
+                        self._end(trip, values)
+                    except TileFoundryError as error:
+                        trace.refusal = error
+                    raise
+                self._end(trip, values)
+        finally:
+            trip.pinned, trace.checks = trace.counters.pop(trip.var).pinned, outer_checks
+
+    def _is_skipped(self, condition: Condition | None) -> bool:
+        assert condition
+        return (
+            is_ever(self.trace, build.apply("invert", build.all_of(condition.nodes(()))))
+            is not False
+        )
+
+    def _mark(self, trip: Trip) -> None:
+        """Marks what the last trip changed. In the first, marks all that views could fold into."""
+        start, memories = trip.start, self.trace.memories()
+        earlier = self.trips[-1].start.values if self.trips else None
+        changed = {
+            n
+            for k, n in start.memories.items()
+            if earlier and earlier.get(k) is not start.values[k]
+        }
+        with originating(Origin(trip.scope.location, trip.scope)):
+            for number, key in start.first_key.items():
+                memory = memories[number]
+                is_index = memory.size == 1 and memory.dtype.kind in "iub"
+                at_first = (
+                    earlier is None and not is_index and memory.value.kind not in OVERWRITABLE
+                )
+                if (at_first or number in changed) and memory.value.kind is not Kind.BUFFER:
+                    memory.value = build.version(Kind.CARRY, memory.value)
+                    trip.markers[memory.value] = key
+        start.values = {key: memories[number].value for key, number in start.memories.items()}
+
+    def _end(self, trip: Trip, values: dict[int, Node]) -> None:
+        trip.end = self._moment()
+        known = trip.start.first_key
+        if any(
+            type(key) is int and key not in known and trip.end.values[key].kind is not Kind.BUFFER
+            for key in trip.end.values
+        ):
+            gc.collect()  # a new array that no variable holds may only await collection
+            trip.end = self._moment()
+        before, after = trip.start.variables, trip.end.variables
+        if trip.condition and trip.is_skipped:
+            for path, was in before.plain.items():
+                if after.plain.get(path, was) != was and type(was) is not object:
+                    raise UnsupportedError(
+                        f"{path!r} changes in {UNEVEN}, and is not an array",
+                        location=trip.scope.location,
+                    )
+            keep_where_skipped(trip.condition, before, values, after, UNEVEN)
+        for view in self.trace.moving_views.values():
+            offset = view._geometry.offset.substitute({trip.var: trip.past.expr})
+            view._geometry = replace(view._geometry, offset=offset)

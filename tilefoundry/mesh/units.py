@@ -1,0 +1,236 @@
+"""Meshes, their coordinates, and the extents split over them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from math import prod
+from typing import Any
+
+from tilefoundry._jit.errors import (
+    BadAttributeError,
+    BadIndexError,
+    BadTypeError,
+    BadValueError,
+    user_location,
+)
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph.node import Scope, open_axes
+from tilefoundry._jit.layouts import mesh as launch
+from tilefoundry._jit.layouts.index import Expr, unproven
+from tilefoundry._jit.layouts.layout import Layout
+from tilefoundry._jit.layouts.mesh import LEVELS, MeshAxis, Span, Topology
+from tilefoundry._jit.layouts.placement import Factor
+from tilefoundry.array import Array
+from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.registry import operation
+from tilefoundry.tracing.conditions import Condition
+from tilefoundry.tracing.trace import Trace, active_trace
+
+# The threads of a unit at the innermost level that a program names.
+_THREADS = {"cta": 128, "warpgroup": 128, "warp": 32, "thread": 1}
+
+_exits: ContextVar[tuple[ExitStack, ...]] = ContextVar("exits", default=())
+
+
+def tracing(what: str) -> Trace:
+    if (trace := active_trace()) is None:
+        raise BadTypeError(f"{what} works only in a function decorated with tf.jit or tf.func")
+    return trace
+
+
+class Block:
+    """A `with` statement whose state is in the trace, so that one object can serve any call."""
+
+    def _open(self, stack: ExitStack) -> Any:
+        raise NotImplementedError
+
+    def __enter__(self) -> Any:
+        with ExitStack() as stack:
+            entered = self._open(stack)
+            _exits.set((*_exits.get(), stack.pop_all()))
+        return entered
+
+    def __exit__(self, *exception: Any) -> None:
+        *outer, stack = _exits.get()
+        _exits.set(tuple(outer))
+        stack.__exit__(*exception)
+
+
+@operation
+def weak_integer(expr: Expr) -> Array:
+    array = p.fresh(build.iota(expr, ()), is_scalar=True)
+    array._is_weak = True
+    return array
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What `N @ m.a` gives. A further `@ m.b` cuts each block again."""
+
+    factor: Factor
+
+
+def _refuse_closed(axis: MeshAxis) -> None:
+    if axis.extent > 1 and axis not in open_axes(tracing("a mesh coordinate").scope):
+        raise BadValueError(f"the mesh axis {axis} is used outside its mesh")
+
+
+def _cut(axis: MeshAxis, window: range, whole: Any) -> Cut:
+    _refuse_closed(axis)
+    factor = whole.factor if isinstance(whole, Cut) else Factor(operator.index(whole))
+    if len(window) == axis.extent:
+        outer = factor.window and range(
+            factor.first * axis.extent, factor.window.stop * axis.extent
+        )
+        return Cut(Factor(factor.extent, (*factor.over, axis), outer))
+    if factor.over:
+        raise BadValueError(f"the sliced axis {axis} must come first in a chain of @")
+    return Cut(Factor(factor.extent, (axis,), window))
+
+
+@dataclass(frozen=True)
+class Mesh(Block):
+    """Named axes over the product of `topology`: `tf.Topology`s, or names of declared levels.
+
+    `layout` is a shape or a `tf.Layout` that numbers every unit once; by default there is an axis
+    for each level. In `with tf.Mesh(...) as m:` the coordinates are `m.<name>`, and
+    `with m[0, :32] as part:` selects participants.
+    """
+
+    topology: Any
+    layout: Any = None
+    names: Any = ()
+    _key: tuple[Any, ...] = field(default=(), kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("topology", "names"):
+            given = getattr(self, name)
+            single = isinstance(given, str | Topology)
+            object.__setattr__(self, name, (given,) if single else tuple(given))
+        if self.layout is not None and not isinstance(self.layout, Layout):
+            object.__setattr__(self, "layout", Layout(self.layout))
+        if not all(isinstance(level, str | Topology) for level in self.topology):
+            raise BadTypeError("a mesh's topology lists tf.Topology objects or their names")
+        if len(set(self.names)) < len(self.names) or not all(type(n) is str for n in self.names):
+            raise BadValueError(f"a mesh needs distinct names for its axes, not {self.names}")
+        if all(isinstance(level, Topology) for level in self.topology):
+            self._checked(self.topology)
+
+    def __getitem__(self, key: Any) -> Mesh:
+        return replace(self, _key=(*self._key, key))
+
+    def _checked(self, levels: tuple[Topology, ...]) -> Layout:
+        layout = launch.Mesh(levels, self.layout or Layout([t.size for t in levels] or 1)).layout
+        if self.names and len(self.names) != len(layout.shape):
+            raise BadValueError(f"{self.names} do not name the axes of the layout {layout.shape}")
+        return layout
+
+    def _open(self, stack: ExitStack) -> Units:
+        trace = tracing("tf.Mesh")
+        levels = tuple(_resolved(level, trace) for level in self.topology)
+        layout, opened = self._checked(levels), (*trace.levels, *levels)
+        implied = (t for t in trace.topologies if t.name not in {level.name for level in opened})
+        known = sorted(
+            {*opened, *implied}, key=lambda t: (LEVELS.index(t.name), (*opened, t).index(t))
+        )
+        span = Span(*_share(known, levels, ("cta",)), *_share(known, levels, LEVELS[1:]))
+        threads = prod(t.size for t in known if t.name != "cta") * _THREADS[known[-1].name]
+        launch.Mesh.of([span.outer_ctas * span.ctas], [threads])  # refuses one past the limits
+        names = self.names or [""] * len(layout.shape)
+        axes = tuple(
+            MeshAxis(extent, stride if extent > 1 else 1, span, name or f"number {position}")
+            for position, (extent, stride, name) in enumerate(
+                zip(layout.shape, layout.strides, names, strict=True)
+            )
+        )
+        wide = tuple(
+            axis for axis in axes if axis.extent > 1 and axis not in open_axes(trace.scope)
+        )
+        scope = Scope(
+            trace.scope, wide, threads, known[-1].name == "thread", location=user_location()
+        )
+        stack.enter_context(trace.inside(scope))
+        stack.callback(setattr, trace, "levels", trace.levels)
+        trace.levels = opened
+        units = Units(axes, tuple(range(axis.extent) for axis in axes))
+        for key in self._key:
+            units = units[key]
+        return units._open(stack)
+
+
+def _resolved(level: Topology | str, trace: Trace) -> Topology:
+    if isinstance(level, Topology):
+        return level
+    for known in (*trace.topologies, *trace.levels):
+        if known.name == level:
+            return known
+    raise BadValueError(
+        f"the level {level!r} is not declared",
+        f"Declare it with @tf.func(topologies=...), or give a tf.Topology({level!r}, size).",
+    )
+
+
+def _share(known: list[Topology], own: Sequence[Topology], names: Sequence[str]) -> tuple[int, int]:
+    """The units at these levels: of the meshes around this one, and of this one."""
+    own = [level for level in own if level.name in names]
+    outer = known[: known.index(own[0])] if own else []
+    return prod(t.size for t in outer if t.name in names), prod(t.size for t in own)
+
+
+@dataclass(frozen=True)
+class Units(Block):
+    """An open mesh, or some of its units. Coordinates count from the first of them."""
+
+    _axes: tuple[MeshAxis, ...]
+    _windows: tuple[range, ...]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(_coordinate, self._axes, self._windows)
+
+    def __getattr__(self, name: str) -> Array:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        for axis, window in zip(self._axes, self._windows, strict=True):
+            if axis.name == name:
+                return _coordinate(axis, window)
+        raise BadAttributeError(
+            f"the mesh has the axes {', '.join(map(str, self._axes))}, and no {name!r}"
+        )
+
+    def __getitem__(self, key: Any) -> Units:
+        parts, windows = key if type(key) is tuple else (key,), list(self._windows)
+        if len(parts) > len(windows):
+            raise BadIndexError(f"the mesh has {len(windows)} axes, but {len(parts)} were indexed")
+        for position, part in enumerate(parts):
+            whole = windows[position]
+            if type(part) is not slice and -len(whole) <= (part := operator.index(part)) < len(
+                whole
+            ):
+                part = slice(part, part + 1 or None)
+            chosen = whole[part] if type(part) is slice else range(0)
+            if not chosen or (chosen.step != 1 and len(chosen) > 1):
+                raise BadIndexError(
+                    f"{part} does not select adjacent units of the axis {self._axes[position]}, "
+                    f"which has {len(whole)}"
+                )
+            windows[position] = range(chosen.start, chosen.start + len(chosen))
+        return Units(self._axes, tuple(windows))
+
+    def _open(self, stack: ExitStack) -> Units:
+        trace, pairs = tracing("a mesh"), zip(self._axes, self._windows, strict=True)
+        guard = unproven(c for a, w in pairs for c in (a.var.expr - w.start, w[-1] - a.var.expr))
+        if guard:
+            stack.enter_context(trace.inside(trace.scope, Condition(guard)))
+        return self
+
+
+def _coordinate(axis: MeshAxis, window: range) -> Array:
+    _refuse_closed(axis)
+    coordinate = weak_integer(axis.var.expr - window.start)
+    coordinate._axis = partial(_cut, axis, window)
+    return coordinate

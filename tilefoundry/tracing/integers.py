@@ -1,0 +1,200 @@
+"""What can be known, while tracing, of scalars that depend on coordinates and loop counters."""
+
+from collections.abc import Hashable, Sequence
+from math import prod
+
+import numpy as np
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.dtypes import BOOL, NDArray
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph.node import Fault, Kind, Node, ordered
+from tilefoundry._jit.layouts.index import Expr, Var, as_expr, unproven
+from tilefoundry._jit.units import tables
+from tilefoundry.tracing.conditions import Condition
+from tilefoundry.tracing.memory import snapshot
+from tilefoundry.tracing.trace import Trace
+
+_OPAQUE = "opaque"
+
+
+def _is_arithmetic(node: Node) -> bool:
+    on_scalars = all(x.size == 1 for x in (node, *node.inputs))
+    return on_scalars and node.kind in (Kind.MAP, Kind.VIEW, Kind.COPY)
+
+
+def _arithmetic(node: Node) -> list[Node]:
+    return ordered([node], stop=lambda part: not _is_arithmetic(part))
+
+
+def _pinned(trace: Trace, scalar: Node) -> Node:
+    return build.constant(trace.evaluate_constant(scalar), scalar.dtype)
+
+
+def folded(trace: Trace, node: Node) -> Node:
+    """`node` with the caller's integers compiled in, if no data then has a part in it."""
+    nodes = _arithmetic(node)
+    leaves = [part for part in nodes if not _is_arithmetic(part)]
+    given = [leaf for leaf in leaves if leaf.kind not in (Kind.CONSTANT, Kind.IOTA)]
+    if not given or any(leaf.kind is not Kind.SCALAR or leaf.dtype.kind == "f" for leaf in given):
+        return node
+    new = {leaf: _pinned(trace, leaf) if leaf in given else leaf for leaf in leaves}
+    for part in filter(_is_arithmetic, nodes):
+        new[part] = build.rebuilt(part, tuple(new[source] for source in part.inputs))
+    return new[node]
+
+
+def is_affine(expr: Expr) -> bool:
+    return not any(var.name.startswith(_OPAQUE) for var in expr.variables)
+
+
+class Forms:
+    """Integer scalars as index expressions. What has no such form becomes an opaque variable."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._forms: dict[Node, Expr] = {}
+        self._opaque: dict[Hashable, Var] = {}
+
+    def of(self, node: Node) -> Expr:
+        for part in _arithmetic(node):
+            if part not in self._forms:
+                self._forms[part] = self._form(part)
+        return self._forms[node]
+
+    def _form(self, node: Node) -> Expr:
+        is_integer = node.dtype.kind in "iu"
+        if is_integer and node.kind in (Kind.CONSTANT, Kind.SCALAR):
+            return as_expr(
+                (node if node.kind is Kind.CONSTANT else _pinned(self._trace, node)).value
+            )
+        if is_integer and node.kind is Kind.IOTA:
+            return as_expr(node.detail)
+        lo, hi = map(int, dtypes.extremes(node.dtype)) if node.dtype.kind in "iub" else (0, 1)
+        if not _is_arithmetic(node):
+            return self._variable((node.kind, node.inputs, node.detail, node.shape), lo, hi)
+        operands = [self._forms[source] for source in node.inputs]
+        if node.kind is not Kind.MAP:
+            return operands[0]
+        if is_integer and all(source.dtype.kind in "iu" for source in node.inputs):
+            form = _linear(node.detail, *operands)
+            if form is not None and (lo <= form.lo <= form.hi <= hi or not is_affine(form)):
+                return form
+            if node.detail in ("minimum", "maximum"):
+                choose, (a, b) = min if node.detail == "minimum" else max, operands
+                lo, hi = (min(max(n, lo), hi) for n in (choose(a.lo, b.lo), choose(a.hi, b.hi)))
+        return self._variable((node.detail, node.dtype, *operands), lo, hi)
+
+    def _variable(self, key: Hashable, lo: int, hi: int) -> Expr:
+        return self._opaque.setdefault(key, Var(f"{_OPAQUE}{len(self._opaque)}", lo, hi)).expr
+
+
+def _linear(op: str, a: Expr, b: Expr | None = None, *_: Expr) -> Expr | None:
+    if b is None:
+        return {"cast": a, "positive": a, "negative": a * -1}.get(op)
+    number, difference = None if b.terms else b.const, a - b
+    match op:
+        case "add" | "subtract":
+            return a + b if op == "add" else difference
+        case "multiply" if number is not None or not a.terms:
+            return b * a.const if number is None else a * number
+        case "floor_divide" | "remainder" if number is not None and number > 0:
+            return a // number if op == "floor_divide" else a % number
+        case "left_shift" | "right_shift" if number is not None and 0 <= number < 63:
+            return a * (1 << number) if op == "left_shift" else a // (1 << number)
+        case "bitwise_and" if number is not None and number >= 0 and number & (number + 1) == 0:
+            return a % (number + 1)
+        case "minimum" | "maximum" if is_affine(difference) and difference.lo * difference.hi >= 0:
+            return a if (difference.hi <= 0) == (op == "minimum") else b
+    return None
+
+
+def condition_of(trace: Trace, node: Node) -> Condition:
+    """For a boolean node."""
+    if node.size != 1:
+        return Condition(rest=snapshot(node))
+    forms, guard, rests, pending = Forms(trace), list[Expr](), list[Node](), [folded(trace, node)]
+    while pending:
+        part = inner = pending.pop()
+        while _is_arithmetic(inner) and inner.kind is not Kind.MAP:
+            inner = inner.inputs[0]
+        is_static = tables.static_variables(inner) is not None
+        if (
+            is_static
+            and inner.detail in ("bitwise_and", "logical_and")
+            and inner.inputs[0].dtype == BOOL
+        ):
+            pending += inner.inputs
+        elif is_static and (conditions := _comparison(forms, inner)):
+            guard += conditions
+        else:
+            rests.append(build.reshape(part, ()))
+    return Condition(unproven(guard), snapshot(build.all_of(rests)) if rests else None)
+
+
+def _comparison(forms: Forms, node: Node) -> list[Expr]:
+    if node.kind is not Kind.MAP or len(node.inputs) != 2 or node.inputs[0].dtype.kind not in "iu":
+        return []
+    excess = forms.of(node.inputs[0]) - forms.of(node.inputs[1])
+    guards = {
+        "greater_equal": [excess],
+        "greater": [excess - 1],
+        "less_equal": [excess * -1],
+        "less": [-1 - excess],
+        "equal": [excess, excess * -1],
+    }
+    return guards.get(node.detail, []) if is_affine(excess) else []
+
+
+def table(trace: Trace, node: Node, now: bool = False) -> NDArray | None:
+    """`node` for every unit and every trip to come, or for the present trips alone."""
+    node = folded(trace, node)
+    if (variables := tables.static_variables(node)) is None:
+        return None
+    ranges = [
+        Var(var.name, counter.trip, counter.trip if now or counter.pinned else var.hi)
+        if (counter := trace.counters.get(var))
+        else var
+        for var in sorted(variables)
+    ]
+    if prod(var.extent for var in ranges) > tables.MOST_POINTS:
+        return None
+    return np.asarray(tables.tabulated(node, tables.grids(ranges)))
+
+
+def decided(trace: Trace, node: Node) -> NDArray | None:
+    """The value of a scalar on which all units agree. It may pin the trips that it depends on."""
+    for now in (False, True):
+        values = table(trace, node, now)
+        if values is not None and (values == values.flat[0]).all():
+            for var in (tables.static_variables(folded(trace, node)) or ()) if now else ():
+                if var in trace.counters:
+                    trace.counters[var].pinned = "Python reads its counter"
+            return np.full(node.shape, values.flat[0], node.dtype)
+    return None
+
+
+def _under(conditions: Sequence[Condition], node: Node) -> Node:
+    scalar = (c for c in conditions if c.rest is None or not c.rest.shape)
+    return build.all_of([build.reshape(node, ()), *(part for c in scalar for part in c.nodes(()))])
+
+
+def is_ever(trace: Trace, node: Node) -> bool | None:
+    """Whether it is true for a unit that meets the conditions. None if only a run can tell."""
+    known = [
+        c if c.rest is None or tables.static_variables(c.rest) is not None else Condition(c.guard)
+        for c in trace.conditions
+    ]
+    values = table(trace, _under(known, node))
+    if values is None or (values.any() and known != list(trace.conditions)):
+        return None
+    return bool(values.any())
+
+
+def refuse_if(trace: Trace, wrong: Node, fault: Fault) -> None:
+    """Raises the fault now if it is certain, and has the kernels look for it if it is possible."""
+    found = is_ever(trace, wrong)
+    if found:
+        raise fault.error(fault.cause)
+    if found is None:
+        trace.checks.append(Node(Kind.CHECK, (_under(trace.conditions, wrong),), (), BOOL, fault))
