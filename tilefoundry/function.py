@@ -94,7 +94,7 @@ class Function:
         notes = [f"A call runs on the {choice.backend} back end: {choice.reason}."]
         if reason := launcher.trace.uncached_because:
             notes.append(f"It is traced on every call, because it {reason}.")
-        return replace(plan, notes=(*notes, *plan.notes))
+        return replace(plan, notes=(*notes, *launcher.trace.notes, *plan.notes))
 
     def inlined(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Runs the stand-in of this function as part of the active trace."""

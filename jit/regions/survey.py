@@ -36,8 +36,8 @@ def _loops(node: Node) -> int:
 
 class Survey:
     def __init__(self, segment: Segment) -> None:
-        self.is_given = segment.is_given
         self.nodes = ordered(segment.nodes, stop=segment.is_given)
+        self.is_given = set(filter(segment.is_given, self.nodes)).__contains__
         self.exported = set(segment.exported)
         self.versions: dict[Node, list[Node]] = defaultdict(list)  # by memory
         self.overwritten: dict[Node, float] = defaultdict(lambda: inf)  # when, by serial
@@ -69,29 +69,36 @@ class Survey:
                 found.add(node)
         return found
 
+    def _readers(self, node: Node) -> list[Node]:
+        views = (user for user in self.users[node] if user.kind is Kind.VIEW)
+        return [*self.users[node], *(user for view in views for user in self.users[view])]
+
+    def _is_gathered(self, node: Node) -> bool:
+        units = {split.axis for split in node.origin.splits}
+        reshards = filter(moves_data, self._readers(node))
+        return any(units - {split.axis for split in user.origin.splits} for user in reshards)
+
     def _worth_holding(self, segment: Segment) -> set[Node]:
-        """Costly values that would be computed again. Adds those that a reshard moves to `held`."""
+        """Costly values that would be computed again. Adds those that are gathered to `held`."""
         cost: dict[Node, int] = {}
         for node in self.nodes:
             in_memory = node in self.held or node.kind in IN_MEMORY or self.is_given(node)
             upstream = () if in_memory else set(node.inputs)
             own = 0 if in_memory or node.kind is not Kind.MAP else cost_of(node.detail)
             cost[node] = min(own + sum(cost[source] for source in upstream), _WORTH_HOLDING)
+            if cost[node] and node in segment.nodes and self._is_gathered(node):
+                self.held.add(node)
+                cost[node] = 0
         found, sinks = set(), defaultdict[Node, set[Node]](set)
         for node in reversed(self.nodes):
-            users = [*self.users[node]]
-            users += (
-                u for view in self.users[node] if view.kind is Kind.VIEW for u in self.users[view]
-            )
-            if cost[node] and node in segment.nodes:
-                units = {split.axis for split in node.origin.splits}
-                if any(moves_data(u) and units - {s.axis for s in u.origin.splits} for u in users):
-                    self.held.add(node)
-                repeats = any(u.size > node.size or _loops(u) > _loops(node) for u in users)
-                if cost[node] >= _WORTH_HOLDING and (repeats or len(sinks[node]) > 1):
+            if cost[node] >= _WORTH_HOLDING and node in segment.nodes:
+                repeats = (
+                    u.size > node.size or _loops(u) > _loops(node) for u in self._readers(node)
+                )
+                if len(sinks[node]) > 1 or any(repeats):
                     found.add(node)
             is_sink = node in self.held or node in found or node.kind is Kind.UPDATE
             passed_on = {node} if is_sink else sinks[node] | ({node} & self.exported)
             for source in () if self.is_given(node) else node.inputs:
                 sinks[source] |= passed_on
-        return found - self.held
+        return found

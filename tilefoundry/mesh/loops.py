@@ -30,6 +30,7 @@ from tilefoundry.tracing.integers import Forms, table
 from tilefoundry.tracing.trace import Trace, active_trace
 
 MOST_UNROLLED = 128
+_LEAST_ROLLED = 3  # the first trip often differs
 MOST_STAGES = 16
 _COLLECTING = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 
@@ -145,6 +146,8 @@ class Loop:
                 if len(trips) > 1:
                     obstacle = difference(*trips[-2:]) or ""
                     rolls = not obstacle
+            if not rolls and len(trips) > _LEAST_ROLLED:
+                trace.notes[f"This loop is unrolled, because {obstacle}:\n{location}"] = None
         finally:
             settle(trace, trips, rolls)
 

@@ -152,11 +152,8 @@ def settle(trace: Trace, trips: list[Trip], rolls: bool) -> None:
         counter = ix.counter(body.var.name, body.var.extent - first.number)
         rolled, given[body.past] = replace(body.scope, trips=counter), body.var.hi
         for path, reference in body.end.variables.objects.items():
-            if (
-                body.condition
-                and (view := reference())
-                and body.past in view._geometry.offset.variables
-            ):
+            view = reference() if body.condition else None
+            if view is not None and body.past in view._geometry.offset.variables:
                 spoil(view, path, UNEVEN)
 
     @cache

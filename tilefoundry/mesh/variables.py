@@ -160,7 +160,7 @@ def names_in(steps: Iterable[dis.Instruction]) -> set[str]:
 
 @operation
 def snapshots(trace: Trace) -> dict[int, Node]:
-    return {number: snapshot(memory.contents()) for number, memory in trace.memories().items()}
+    return {number: snapshot(value) for number, value in trace.contents().items()}
 
 
 def spoil(array: Array, path: str, block: str) -> None:

@@ -83,6 +83,7 @@ class Trace:
         self.checks: list[Node] = []
         self.counters: dict[Var, Counter] = {}  # of the open loops
         self.moving_views: WeakValueDictionary[int, Array] = WeakValueDictionary()
+        self.notes: dict[str, None] = {}  # for the plan
         self.refusal: TileFoundryError | None = None  # met where it could not be raised
         self.held: list[Any] = [self.inputs, self.guards.values]  # containers of real arrays
 
@@ -114,10 +115,12 @@ class Trace:
         """The live ones, by number."""
         return {memory.number: memory for memory in (*self.real, *self.temporary)}
 
+    def contents(self) -> dict[int, Node]:
+        return {number: memory.contents() for number, memory in self.memories().items()}
+
     @contextmanager
     def inside(self, scope: Scope | None, *conditions: Condition) -> Iterator[None]:
-        for memory in self.memories().values():
-            memory.contents()
+        self.contents()  # no write may wait past the start of a scope
         outer = self.scope, self.conditions
         self.scope, self.conditions = scope, (*self.conditions, *conditions)
         try:
