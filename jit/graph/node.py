@@ -221,6 +221,10 @@ def memory_of(node: Node) -> Node:
     return node
 
 
+def starts_empty(memory: Node) -> bool:
+    return (memory.inputs[0] if memory.kind is Kind.RESHARD else memory).kind is Kind.EMPTY
+
+
 def loaded_variable(expressions: Iterable[Expr]) -> Var | None:
     return next((v for expr in expressions for v in expr.variables if v.name == LOADED), None)
 

@@ -1,8 +1,13 @@
 """Computes a node at given coordinates, from memory and from the values kept on chip."""
 
-from dataclasses import replace
-
-from tilefoundry._jit.graph.node import IN_MEMORY, Kind, Node, loaded_variable, memory_of
+from tilefoundry._jit.graph.node import (
+    IN_MEMORY,
+    Kind,
+    Node,
+    loaded_variable,
+    memory_of,
+    starts_empty,
+)
 from tilefoundry._jit.graph.placed import Placed
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
@@ -94,17 +99,19 @@ class Values:
         return builder.join(lanes)
 
     def _read(self, node: Node, index: Index, point: Point) -> Value:
-        memory = memory_of(node)
+        memory, guard = memory_of(node), point.guard
+        if self.placed.by_hand:  # past the edge of a padded view may lie a hole, or another's part
+            edges = (c for at, n in zip(index, node.shape, strict=True) for c in (at, n - 1 - at))
+            guard += lane_free(unproven(edges))
         if (kept := self.kept.get(memory)) is None:
             exact = self.placed.arguments.of(memory) in self.written
-            return self._load(
-                self.buffer(memory), ix.address(index, node.shape), point.guard, exact
-            )
+            offset = ix.address(index, node.shape)
+            return self._load(self.buffer(memory), offset, guard if exact else point.guard, exact)
         foreign, slots = kept.home.placement.find(index, point)
         kept = self.copies.get(node, kept) if foreign else kept
-        if kept.home.storage is Storage.RMEM and memory.kind is not Kind.EMPTY:
-            point = replace(point, guard=())  # every slot holds something, even a masked one
-        return self._load(kept.buffer, kept.offset(foreign, slots), point.guard, exact=True)
+        if kept.home.storage is Storage.RMEM and not starts_empty(memory):
+            guard = ()  # every slot holds something, even a masked one
+        return self._load(kept.buffer, kept.offset(foreign, slots), guard, exact=True)
 
     def _load(self, buffer: ir.Buffer, offset: Expr, guard: Guard, exact: bool) -> Value:
         """Unless `exact`, masked lanes may read any element, which keeps an edge vector whole."""

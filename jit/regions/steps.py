@@ -19,6 +19,7 @@ from tilefoundry._jit.graph.node import (
     open_axes,
     originating,
     region_of,
+    starts_empty,
 )
 from tilefoundry._jit.graph.placed import Home, Reduce, Reserve, Step, Sweep, Write, bank_padding
 from tilefoundry._jit.layouts import index as ix
@@ -65,14 +66,10 @@ class Needs:
     def copy(self, version: Node, storage: Storage) -> None:
         """Memory that is written in parts moves instead: a copy would read what is not there."""
         memory = memory_of(version)
-        if _starts_empty(memory):
+        if starts_empty(memory):
             self.promote(memory, storage)
         else:
             self.copies.add((version, storage))
-
-
-def _starts_empty(memory: Node) -> bool:
-    return (memory.inputs[0] if memory.kind is Kind.RESHARD else memory).kind is Kind.EMPTY
 
 
 class Planned(NamedTuple):
@@ -208,7 +205,7 @@ class Stepper:
         versions = self.survey.versions.get(node, [])
         updates = [version for version in versions if version.kind is Kind.UPDATE]
         is_exported = not self.survey.exported.isdisjoint([node, *versions])
-        if is_exported and _starts_empty(node):
+        if is_exported and starts_empty(node):
             least.append(Storage.GMEM)
         if asked is None:
             own = {split.axis for split in node.origin.splits}
@@ -242,7 +239,7 @@ class Stepper:
             ctas = [split for split in splits_of(placement) if not launch.within_cta(split.axis)]
             home = place(launch, node.shape, [*asked, *ctas])
             self.homes[node] = Home(home, storage, bank_padding(node) * (node in self.needs.padded))
-        if not _starts_empty(node):
+        if not starts_empty(node):
             yield self._sweep(placement, Write(node, value, node.location))
         elif node in self.homes:
             yield Planned(Reserve(node), [], [], [])

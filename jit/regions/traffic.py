@@ -40,8 +40,8 @@ def conflict(a: Access, b: Access) -> bool:
     write, other = (a, b) if a.store else (b, a)
     if not write.store or memory_of(a.version) is not memory_of(b.version):
         return False
-    if write.store.contended and other.store and other.store.contended:
-        return False
+    if all(s and s.contended and s.exclusive for s in (write.store, other.store)):
+        return False  # flags, whose order does not matter
     ours, theirs = write.address, other.address
     if ours.hi < theirs.lo or theirs.hi < ours.lo:
         return False

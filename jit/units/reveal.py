@@ -10,6 +10,7 @@ from tilefoundry._jit.dtypes import BOOL, I32, I64, Shape
 from tilefoundry._jit.errors import BadValueError
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import (
+    VERSIONS,
     Fault,
     Graph,
     Kind,
@@ -23,6 +24,7 @@ from tilefoundry._jit.graph.node import (
     memory_of,
     ordered,
     originating,
+    starts_empty,
 )
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, Expr, Index, Var
@@ -79,11 +81,19 @@ class _Revealer:
         self.faults: dict[Fault, None] = {}
         self.checks: dict[Scope | None, list[Node]] = defaultdict(list)  # by innermost loop
         self.new: dict[Node, Node] = {}
+        self.cleared = {_blank_of(node) for node in nodes if self._copies_parts(node)}
         for node in nodes:
             self.states.verify(node)
             frame = _Frame(self.states.of[node], node.shape)
             with originating(frame.origin(node)):
                 self.new[node] = self._revealed(node, frame)
+
+    def _copies_parts(self, node: Node) -> bool:
+        """Whether each unit gets a copy of memory that may be only partly written."""
+        if node.kind not in VERSIONS or (base := node.inputs[0]).kind not in VERSIONS:
+            return False
+        widens = self.states.of[node].varying != self.states.of[base].varying
+        return widens and starts_empty(memory_of(base)) and not _overwrites_all(base)
 
     def _operand(self, source: Node, frame: _Frame, index: Index | None = None) -> Node:
         units = frame.units(self.states.of[source].varying)
@@ -94,6 +104,8 @@ class _Revealer:
         match node.kind:
             case Kind.BUFFER | Kind.SCALAR:
                 return node
+            case Kind.EMPTY if node in self.cleared:
+                return build.copy(build.constant(0, node.dtype, node.shape))
             case Kind.DOT:  # never inside a mesh
                 return build.dot(*(self.new[source] for source in node.inputs))
             case Kind.IOTA:
@@ -190,7 +202,7 @@ class _Revealer:
             if clash is None:
                 fault = Fault(BadValueError, cause, node.location)
                 self._check(_has_rivals(base, store, operands), fault)
-                store = store._replace(contended=True)
+                store = store._replace(contended=True, exclusive=False)
             # The copy has the store's splits, and can be held if the store would overtake it.
             return build.update(base, build.copy(operands[0]), store, *operands[1:])
 
@@ -205,6 +217,11 @@ class _Revealer:
 
 def _innermost_loop(scope: Scope | None) -> Scope | None:
     return next((outer for outer in reversed(enclosing(scope)) if outer.trips), None)
+
+
+def _blank_of(version: Node) -> Node:
+    memory = memory_of(version)
+    return memory.inputs[0] if memory.kind is Kind.RESHARD else memory
 
 
 def _overwrites_all(node: Node) -> bool:

@@ -53,6 +53,14 @@ class State:
         return (*self.varying, *(split.axis for split in self.splits))
 
 
+def _owners(state: State) -> dict[MeshAxis, Expr]:
+    return {split.axis: split.owner for split in state.splits}
+
+
+def _rebinds(node: Node) -> bool:
+    return node.kind is Kind.UPDATE and node.detail.rebinds
+
+
 def moved(splits: Iterable[Split], shape: Shape, index: Index) -> list[Split]:
     """The splits of an array of `shape`, for a view of it."""
     return [s._replace(owner=ix.compose((s.owner,), shape, index)[0]) for s in splits]
@@ -84,6 +92,7 @@ class States:
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.of: dict[Node, State] = {}
         self._last = last_updates(nodes)
+        self._unsettled: dict[Node, set[MeshAxis]] = {}
         while True:
             for node in nodes:
                 self.of[node] = self._infer(node)
@@ -115,6 +124,32 @@ class States:
                     "Reshard it to Broadcast before it enters the other mesh.",
                     node.location,
                 )
+        self._verify_settled(node)
+
+    def _verify_settled(self, node: Node) -> None:
+        """A carry has one state for all trips. Where they differ, no unit may act as an owner."""
+        own, sources = _owners(self.of[node]), {x: self._seen_from(node, x) for x in node.inputs}
+        splits = [(s, s.axis in self._unsettled[x]) for x in sources for s in sources[x].splits]
+        unsettled = {split.axis for split, is_open in splits if is_open}
+        unsettled -= {s.axis for s, is_open in splits if not is_open and own.get(s.axis) == s.owner}
+        if node.kind is Kind.LOOP or (node.kind is Kind.RESHARD and all(node.detail.factors)):
+            unsettled = set()
+        elif (last := self._last.get(node)) and _rebinds(last):
+            first = _owners(sources[node.inputs[0]])
+            later = _owners(self._seen_from(last, last.inputs[1]))
+            unsettled |= {axis for axis in own if first.get(axis) != later.get(axis)}
+        self._unsettled[node] = unsettled
+        operands = node.inputs[: 2 if _rebinds(node) else 3]
+        varying = {axis for source in operands for axis in sources[source].varying}
+        varying |= set() if _rebinds(node) else named_axes(node, node.expressions)
+        acting = self.domain(node) if node.kind is Kind.UPDATE else self.of[node]
+        for axis in unsettled & varying & _owners(acting).keys():
+            raise BadValueError(
+                f"a value that a loop carries is not Split along {axis} in the same way on every "
+                "trip, and meets one that differs along that axis",
+                "Reshard it to one layout before the loop and at the end of each trip.",
+                node.location,
+            )
 
     def _infer(self, node: Node) -> State:
         if node.kind is Kind.LOOP:
