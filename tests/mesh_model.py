@@ -26,7 +26,11 @@ def require(condition):
 
 
 def require_exact(magnitude, dtype):
-    require(dtype.kind != "f" or np.max(magnitude) < min(2 ** np.finfo(dtype).nmant, 2**24))
+    require(dtype.kind != "f" or magnitude.max() < min(2 ** np.finfo(dtype).nmant, 2**24))
+
+
+def spread(array, shape):
+    return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
 def counting(axis, values):
@@ -40,11 +44,12 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(self, data, owners=(), chosen=frozenset()):
         require(data.size <= MOST_ELEMENTS)
-        require_exact(abs(data), data.dtype)
+        if data.dtype.kind == "f":
+            require_exact(abs(data), data.dtype)
         self.data, self.shape, self.dtype = data, data.shape[AXES:], data.dtype
         self.varying = {axis for axis in range(AXES) if data.shape[axis] > 1}
         self.owners = {
-            axis: None if at is None or np.ptp(at) == 0 else np.broadcast_to(at, self.shape)
+            axis: None if at is None or at.min() == at.max() else spread(at, self.shape)
             for axis, at in dict(owners).items()
         }
         # Views are folded, so an owner that chose an index must last through all of them.
@@ -63,6 +68,8 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         return self.viewed(lambda x, n: x.transpose(*range(n), *(n + i for i in order)))
 
     def broadcast_to(self, shape):
+        if shape == self.shape:
+            return self
         padded = self.reshape((1,) * (len(shape) - len(self.shape)) + self.shape)
         return padded.viewed(lambda x, n: np.broadcast_to(x, x.shape[:n] + shape))
 
@@ -90,6 +97,7 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         return self.reduced(np.max, axis)
 
     def argmax(self, axis):
+        require(self.shape[axis] > 1)  # else it is a constant, which has no owners
         return self.reduced(np.argmax, axis)
 
     def taken(self, at, axis):
@@ -223,7 +231,7 @@ class Model:
 
     def buffer(self, value, storage):
         value.model, value.storage, value.depth = self, storage, len(self.has_threads)
-        value.is_for_all = not self.mask.varying  # else it is open whose stores count
+        value.is_for_all = self.mask.data.all()  # else it is open whose stores count
         return value
 
     def Topology(self, name, size):

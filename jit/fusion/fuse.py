@@ -63,7 +63,13 @@ def _survey(nodes: list[Node], is_given: Callable[[Node], bool]) -> dict[Node, _
         if node.kind in _IN_MEMORY or is_given(node):
             found[node] = _Upstream(_LOAD_COST, None, overwriters.get(node))
             continue
-        sources = [found[source] for source in dict.fromkeys(node.inputs)]
+        # A copy that is updated later is read from its memory.
+        sources = [
+            _Upstream(_LOAD_COST, None, overwriters[source])
+            if source in overwriters
+            else found[source]
+            for source in dict.fromkeys(node.inputs)
+        ]
         later = [
             s.overwriter for s in sources if s.overwriter and s.overwriter.serial > node.serial
         ]

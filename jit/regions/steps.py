@@ -32,6 +32,7 @@ from tilefoundry._jit.regions.survey import Survey, moves_data, storage_of
 from tilefoundry._jit.regions.traffic import Access
 from tilefoundry._jit.target import Target
 from tilefoundry._jit.units.states import moved
+from tilefoundry._jit.units.writers import never_repeats
 
 MOST_PRIVATE_BYTES = 16 << 10  # of one value in one thread
 _MOST_HELD_BY_CHOICE = 64  # elements in one thread
@@ -113,6 +114,11 @@ class Stepper:
                 yield from self._hold(node, node)
             if node in survey.exported and node not in self._stored:
                 yield self._export(node, self._placement(node, self._for_global(node)))
+        yield from self._copies(node)
+
+    def _copies(self, node: Node) -> Iterator[Planned]:
+        """For the units that cannot reach this version where it lies."""
+        survey, needs = self.survey, self.needs
         if home := self.homes.get(memory_of(node)):
             if (node, Storage.SMEM) in needs.copies and home.storage is Storage.RMEM:
                 write = Write(node, node, node.location, copy=Home(home.placement, Storage.SMEM))
@@ -300,6 +306,7 @@ class Stepper:
         for share in shares:
             yield self._reduce(share, Placement(placement.mesh, (count, *operand.shape), factors))
         yield from self._reduction(total)
+        yield from self._copies(total)
         yield from self._hold(node, total)
 
     def _reduce(self, node: Node, placement: Placement) -> Planned:
@@ -318,11 +325,13 @@ class Stepper:
         is_global = home is None or home.storage is Storage.GMEM
         index = ix.compose(write.destination, placement.shape, point.index)
         address = ix.address(index, write.memory.shape)
+        # A unit that a loaded condition masks still reads, perhaps where another one stores.
+        is_alone = not write.loaded or never_repeats(write.address, ix.axis_vars(placement.shape))
         for operand in write.operands:
             for version, at in self._note_reads(planned, [operand], point, is_global):
                 read = ix.address(at, version.shape)
                 apart = read.hi < address.lo or read.lo > address.hi
-                in_place = read == address and loaded_variable([read]) is None
+                in_place = is_alone and read == address and loaded_variable([read]) is None
                 if write.store and memory_of(version) is memory and not (apart or in_place):
                     self.needs.held.add(operand.inputs[0] if operand.kind is Kind.VIEW else operand)
         if is_global:

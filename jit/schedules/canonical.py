@@ -8,7 +8,7 @@ import numpy as np
 
 from tilefoundry._jit.fusion.group import Axes, Group, extent, store_address, store_guard
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Kind, Node, Store, ordered, originating
+from tilefoundry._jit.graph.node import Kind, Node, Store, loaded_variable, ordered, originating
 from tilefoundry._jit.graph.placed import Arguments, Home, Placed, Reduce, Step, Sweep, Write
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Index, Var
@@ -103,7 +103,8 @@ class Canonical:
 
     def streams(self) -> list[tuple[Node, Expr]]:
         """The buffers written, then those read, at every point, with their addresses."""
-        full = [(w.memory, w.address) for w in self.writes if w.value.shape == self.shape]
+        fixed = (w for w in self.writes if loaded_variable([w.address]) is None)
+        full = [(w.memory, w.address) for w in fixed if w.value.shape == self.shape]
         loads = filter(self.is_streamed, self.nodes)
         return full + [
             (load.inputs[0] if load.inputs else load, self.address_of(load)) for load in loads

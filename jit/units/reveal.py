@@ -120,7 +120,7 @@ class _Revealer:
                 at += ix.substituted(node.detail, frame.values)
                 return build.gather(self.new[source], frame.shape, at, self._operand(loaded, frame))
             case Kind.REDUCE:
-                state = State.joining([self.states.of[source] for source in node.inputs])
+                state = State.joining([self.states.seen_from(node, x) for x in node.inputs])
                 inner = _Frame(state, node.inputs[0].shape)
                 axes = [axis + len(inner.hidden) for axis in node.detail.axes]
                 with originating(inner.origin(node)):
@@ -186,13 +186,14 @@ class _Revealer:
             store = store._replace(exclusive=again is False)
         with originating(frame.origin(node)):
             operands = [self._operand(source, frame) for source in (value, *loaded)]
+            deciding = [value, *loaded] if loaded_variable([address]) else [value]
             alike = [
                 position
                 for position, axis in enumerate(state.varying)
-                if axis not in self.states.of[value].varying
+                if not any(axis in self.states.of[source].varying for source in deciding)
                 and address.stride(writers[position]) == 0
             ]
-            if clash is not False and alike and loaded_variable([address]) is None:
+            if clash is not False and alike:
                 store, operands = _stored_once(store, operands, alike)
                 writers = ix.axis_vars(operands[0].shape)
                 clash = None if collide(address, (), None, {}, writers) is not False else False
@@ -241,8 +242,9 @@ def _is_stored(store: Store, operands: list[Node]) -> Node:
 def _stored_once(store: Store, operands: list[Node], axes: list[int]) -> tuple[Store, list[Node]]:
     """Along `axes` units store the same values to the same places, so one store does for all."""
     wanted = build.reduce("max", axes, _is_stored(store, operands))
-    value = build.view(operands[0], wanted.shape, ix.identity(wanted.shape))
-    return store._replace(guard=()), [value, build.where(wanted, 0, -1)]
+    value, *loaded = (build.view(x, wanted.shape, ix.identity(wanted.shape)) for x in operands)
+    place = loaded[0] if loaded_variable([store.address]) else 0
+    return store._replace(guard=()), [value, build.where(wanted, place, -1)]
 
 
 def _has_rivals(base: Node, store: Store, operands: list[Node]) -> Node:

@@ -128,7 +128,7 @@ class States:
 
     def _verify_settled(self, node: Node) -> None:
         """A carry has one state for all trips. Where they differ, no unit may act as an owner."""
-        own, sources = _owners(self.of[node]), {x: self._seen_from(node, x) for x in node.inputs}
+        own, sources = _owners(self.of[node]), {x: self.seen_from(node, x) for x in node.inputs}
         splits = [(s, s.axis in self._unsettled[x]) for x in sources for s in sources[x].splits]
         unsettled = {split.axis for split, is_open in splits if is_open}
         unsettled -= {s.axis for s, is_open in splits if not is_open and own.get(s.axis) == s.owner}
@@ -136,7 +136,7 @@ class States:
             unsettled = set()
         elif (last := self._last.get(node)) and _rebinds(last):
             first = _owners(sources[node.inputs[0]])
-            later = _owners(self._seen_from(last, last.inputs[1]))
+            later = _owners(self.seen_from(last, last.inputs[1]))
             unsettled |= {axis for axis in own if first.get(axis) != later.get(axis)}
         self._unsettled[node] = unsettled
         operands = node.inputs[: 2 if _rebinds(node) else 3]
@@ -158,7 +158,7 @@ class States:
             return self.of[node.inputs[0]]
         if node.kind is Kind.UPDATE:
             return self._updated(node)
-        sources = [self._seen_from(node, source) for source in node.inputs]
+        sources = [self.seen_from(node, source) for source in node.inputs]
         if node.kind is Kind.CARRY:
             known = (self.of.get(n) for n in (node, self._last.get(node, node)))
             return State.joining([*filter(None, known), *sources])
@@ -177,7 +177,7 @@ class States:
                 return State.of(varying, self._resharded(node, joined))
         return joined
 
-    def _seen_from(self, node: Node, source: Node) -> State:
+    def seen_from(self, node: Node, source: Node) -> State:
         """Between regions every value is in global memory."""
         state = self.of[source]
         stays = region_of(node.scope) is region_of(source.scope) is not None
@@ -206,7 +206,7 @@ class States:
 
     def domain(self, update: Node) -> State:
         """Which unit stores each element of an update's value."""
-        base, *operands = (self._seen_from(update, source) for source in update.inputs)
+        base, *operands = (self.seen_from(update, source) for source in update.inputs)
         shape, store = update.shape, update.detail
         steering = named_axes(update, [store.address])
         theirs = [
@@ -220,7 +220,7 @@ class States:
         return State.of([*varying, *named_axes(update, update.expressions)], ours + theirs)
 
     def _updated(self, update: Node) -> State:
-        base, value = (self._seen_from(update, source) for source in update.inputs[:2])
+        base, value = (self.seen_from(update, source) for source in update.inputs[:2])
         store, domain = update.detail, self.domain(update)
         if store.rebinds:
             return State.of(domain.varying, base.splits + value.splits)

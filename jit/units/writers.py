@@ -27,7 +27,7 @@ def collide(
     """
     writers = {var for var in writers if var.extent > 1}
     moving, deciding = loaded_variable([address]), loaded and tables.static_variables(loaded)
-    if moving is None and _never_repeats(address, writers):
+    if moving is None and never_repeats(address, writers):
         return False
     is_known = loaded is None or deciding is not None
     inner = {var: bound.get(var, var.expr) for var in deciding or ()}
@@ -63,8 +63,8 @@ def collide(
     return found if is_known or not found else None
 
 
-def _never_repeats(address: Expr, writers: Collection[Var]) -> bool:
-    strides = [(address.stride(var), var.extent) for var in writers]
+def never_repeats(address: Expr, writers: Collection[Var]) -> bool:
+    strides = [(address.stride(var), var.extent) for var in writers if var.extent > 1]
     reach = 0
     for stride, extent in sorted((abs(stride or 0), extent) for stride, extent in strides):
         if stride <= reach:

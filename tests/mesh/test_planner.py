@@ -197,3 +197,63 @@ def test_a_carry_whose_owners_change_does_not_meet_a_coordinate(run):
     assert_same([out, run(started_whole, x)], [np.full((4, 4), 48), x * 7])
     with pytest.raises(ValueError, match="in the same way on every trip"):
         run(gathered, x, out, True)
+
+
+def test_a_total_over_ctas_reaches_other_threads(run):
+    def total(x):
+        with mesh(3, 16) as m:
+            return tf.partial(tf.reshard(x, (64 @ m.t,), tf.rmem)[::-1], m.c)
+
+    x = whole_numbers(64, "i4")
+    assert_same(run(total, x), x[::-1] * 3)
+
+
+def test_a_reduction_forgets_the_splits_of_an_earlier_mesh(run):
+    def total(x):
+        with mesh(4, 12) as m:
+            mine = tf.reshard(x, (33 @ m.t,), tf.smem)
+        with mesh(1, 8):
+            return mine.sum(keepdims=True)
+
+    x = whole_numbers(33, "i8")
+    assert_same(run(total, x), x.sum(keepdims=True))
+
+
+def test_participants_store_alike_to_a_loaded_place(run):
+    def mark(place, out):
+        with mesh(3, 8) as m, m[1:, 5:]:
+            out[place[0]] = 7
+
+    run(mark, np.array([2]), out := np.zeros(4, "i4"))
+    assert out.tolist() == [0, 0, 7, 0]
+
+
+def test_a_value_is_computed_before_its_placed_source_changes(run):
+    def overtaken(x):
+        with mesh(1, 4):
+            mine = tf.reshard(x, storage=tf.smem)
+            doubled = mine * 2
+            mine[1:] = 0
+            return doubled[:, None] + mine
+
+    x = np.arange(1, 6)
+    assert_same(run(overtaken, x), x[:, None] * 2 + (x == 1))
+
+
+def test_units_that_data_masks_do_not_race_with_the_one_that_stores(run):
+    def chosen(flags, out):
+        with mesh(2, 4) as m, tf.when(flags[m.c, m.t]):
+            out += m.t
+
+    run(chosen, np.arange(8).reshape(2, 4) == 6, out := np.ones(3, "i4"))
+    assert out.tolist() == [3, 3, 3]
+
+
+def test_a_long_store_to_a_loaded_start_outside_any_mesh(run):
+    def place(x, start, out):
+        for i in tf.range(3):
+            out[start[i] * 134 : start[i] * 134 + 134] = x
+
+    x, out = whole_numbers(134, "f2"), np.zeros(402, "f2")
+    run(place, x, np.ones(3, int), out)
+    assert_same(out, np.pad(x, 134))

@@ -232,6 +232,17 @@ class Program:
             text = f"tf.cast({text}, {self.dtype!r})"
         self.add(f"{self.name('b')} = {self.placed(text, shape)}")
 
+    def stage(self):
+        name = self.pick(["x0", "x1"])
+        *rest, extent = self.values[name].shape
+        length, axis = self.divisor(extent), [":"] * len(rest)
+        start = f"({self.counters[-1]} + {self.integer(3)}) % {extent // length} * {length}"
+        text, shape = (
+            f"{name}[{', '.join([*axis, f'{start} : {start} + {length}'])}]",
+            (*rest, length),
+        )
+        self.add(f"{self.name('b')} = tf.reshard({text}, {self.layout(shape)}, tf.smem)")
+
     def allocate(self):
         name, shape = self.name("b"), self.pick([self.shape(), self.array()[1] or (4,)])
         options = f"{shape}, {self.dtype!r}, layout={self.layout(shape)}"
@@ -332,7 +343,7 @@ class Program:
     def mesh(self):
         require(self.may_nest and (not self.meshes or self.may_rebind))
         names = list(LEVELS)[list(LEVELS).index(self.levels[-1][0]) :] if self.levels else LEVELS
-        odds = {"cta": 0.1 if self.levels else 0.75, "warpgroup": 0.08, "warp": 0.2, "thread": 0.75}
+        odds = {"cta": 0.1 if self.levels else 0.6, "warpgroup": 0.08, "warp": 0.2, "thread": 0.75}
         levels = [(name, self.pick(LEVELS[name])) for name in names if self.chance(odds[name])]
         require(levels and prod(size for _, size in self.levels + levels) <= 256)
         require(not set(levels) & set(self.levels))  # that would name the same units again
@@ -385,6 +396,7 @@ class Program:
         self.block(f"with tf.when({condition}):", 2, last=[self.pick([self.store, self.rebind])])
 
     def loop(self, first=()):
+        require(len(self.counters) + len(self.tiles) < 2)
         counter, stages = self.name("i"), self.pick([1, 1, 2, 3])
         last = [self.pick([self.store, self.rebind, self.rebind])]
         if self.chance(0.25):
@@ -394,7 +406,13 @@ class Program:
             return self.block(header, 2, first or [self.by_tile], last, tiles=[(counter, extent)])
         trips = self.pick([self.between(2, 6), self.between(3, 5), self.integer(6)])
         header = f"for {counter} in tf.range({trips}, stages={stages}):"
-        self.block(header, 3, first, last, counters=[*self.counters, counter])
+        self.block(
+            header,
+            3,
+            first or [self.stage] * (stages > 1),
+            last,
+            counters=[*self.counters, counter],
+        )
 
     def host_loop(self):
         self.attempt(self.compute)
