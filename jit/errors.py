@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,9 @@ class DeviceMemoryError(DeviceError, MemoryError):
 
 
 class CheckError(TileFoundryError):
-    """A kernel was found to be faulty."""
+    """A kernel was found to be faulty. From `tf.check`, it has the whole `report`."""
+
+    report: Any = None
 
 
 class BadValueError(TileFoundryError, ValueError):

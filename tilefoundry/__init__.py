@@ -20,6 +20,8 @@ from tilefoundry._jit.layouts.tiled_mma import TiledMma
 from tilefoundry.annotations import Tensor
 from tilefoundry.api import asarray, cast
 from tilefoundry.array import Array
+from tilefoundry.checking.checker import check
+from tilefoundry.checking.report import CheckReport
 from tilefoundry.function import func, jit
 from tilefoundry.mesh.loops import range, tiles
 from tilefoundry.mesh.resharding import all_gather, partial, reshard
@@ -33,6 +35,7 @@ gmem, smem, rmem = Storage.GMEM, Storage.SMEM, Storage.RMEM
 __all__ = [
     "Array",
     "CheckError",
+    "CheckReport",
     "DeviceError",
     "Layout",
     "LimitError",
@@ -48,6 +51,7 @@ __all__ = [
     "atoms",
     "cache",
     "cast",
+    "check",
     "erf",
     "func",
     "gmem",

@@ -39,7 +39,7 @@ class Annotations:
         self._locals = _locals_named(self._inner)
         self._found: dict[str, Any] | None = None
 
-    def _evaluated(self) -> dict[str, Any]:
+    def evaluated(self) -> dict[str, Any]:
         """Not before the first call, when all the globals exist."""
         if self._found is None:
             found = {}
@@ -60,7 +60,7 @@ class Annotations:
             return None
 
     def check_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not (found := self._evaluated()):
+        if not (found := self.evaluated()):
             return
         signature = inspect.signature(self._function)
         for name, value in signature.bind(*args, **kwargs).arguments.items():
@@ -73,7 +73,7 @@ class Annotations:
                 check(f"the argument {name!r}", item, found.get(name))
 
     def check_result(self, result: Any) -> None:
-        check("the result", result, self._evaluated().get("return"))
+        check("the result", result, self.evaluated().get("return"))
 
 
 def _written(function: Any) -> dict[str, Any]:

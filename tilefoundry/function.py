@@ -81,6 +81,14 @@ class Function:
     def __repr__(self) -> str:
         return f"<tf.jit of {self.__wrapped__!r}>"
 
+    @property
+    def name(self) -> str:
+        return getattr(self, "__name__", type(self.__wrapped__).__name__)
+
+    def annotation(self, parameter: str) -> Any:
+        """Its annotation, if that has a `tf.Tensor` in it."""
+        return self._annotations.evaluated().get(parameter)
+
     def lower(self, /, *args: Any, target: str = "sm_90a", **kwargs: Any) -> Plan:
         """The plan for these arguments, with no GPU needed. `target="auto"` is what a call uses."""
         launcher, _ = self._trace(args, kwargs, may_run=False)
@@ -135,15 +143,21 @@ class Function:
     def _trace(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], may_run: bool = True
     ) -> tuple[Launcher, list[str]]:
-        name = getattr(self, "__name__", type(self.__wrapped__).__name__)
-        watcher = Watcher(Trace(name, self.options, may_run), symbolic=self._was_kept)
+        def start(symbolic: bool) -> Watcher:
+            return Watcher(Trace(self.name, self.options, may_run), symbolic and self._was_kept)
+
+        return self.watched(start, args, kwargs)
+
+    def watched(
+        self, start: Callable[[bool], Watcher], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Launcher, list[str]]:
+        """Traces under `start(symbolic)`: with numbers as run-time values, if that is possible."""
+        watcher = start(True)
         try:
             return self._record(watcher, args, kwargs)
         except NeedsPlainNumbers:
             watcher.trace.release()
-        return self._record(
-            Watcher(Trace(name, self.options, may_run), symbolic=False), args, kwargs
-        )
+        return self._record(start(False), args, kwargs)
 
     def _record(
         self, watcher: Watcher, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -189,6 +203,13 @@ class _Method:
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Plan:
         return self.__func__.lower(self.__self__, *args, **kwargs)
+
+
+def unbound(function: Callable[..., Any]) -> tuple[Function, tuple[Any, ...]]:
+    """Any callable as a decorated one, and the arguments that come before the caller's."""
+    if isinstance(function, _Method):
+        return function.__func__, (function.__self__,)
+    return function if isinstance(function, Function) else Function(function, Options()), ()
 
 
 def jit(

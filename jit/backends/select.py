@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
@@ -13,7 +13,7 @@ from tilefoundry._jit.errors import DeviceError
 from tilefoundry._jit.graph.node import Graph, Kind, memory_of, ordered
 from tilefoundry._jit.graph.simplify import checks_alone, without_checks
 from tilefoundry._jit.ops.table import OPS
-from tilefoundry._jit.plan import make_plan
+from tilefoundry._jit.plan import Plan, make_plan
 from tilefoundry._jit.target import Target
 
 BACKENDS = ("auto", "cuda", "cpu", "reference", "simulator")
@@ -93,28 +93,35 @@ def runner_for(graph: Graph, choice: Choice) -> Runner:
 def _runner(keyed: _Keyed, choice: Choice) -> Runner:
     if choice.backend == "reference":
         return reference_runner(keyed.graph)
-    backend = _backend(choice)
-    graph = keyed.graph
-    if not (graph.checks and graph.writes):
-        return assemble(make_plan(graph, backend.target, choice.strict), backend)
-    # A fault must leave the arguments unharmed, so it is looked for before anything is written.
-    check, work = (
-        assemble(make_plan(part, backend.target, choice.strict), backend)
-        for part in (checks_alone(graph), without_checks(graph))
-    )
+    backend = backend_of(choice)
+    return joined(plans_for(keyed.graph, backend.target, choice.strict), backend)
+
+
+def plans_for(graph: Graph, target: Target, strict: bool) -> list[Plan]:
+    """A fault must leave the arguments unharmed, so it is looked for before anything is written."""
+    apart = graph.checks and graph.writes
+    parts = [checks_alone(graph), without_checks(graph)] if apart else [graph]
+    return [make_plan(part, target, strict) for part in parts]
+
+
+def joined(plans: Sequence[Plan], backend: Backend) -> Runner:
+    if len(plans) == 1:
+        return assemble(plans[0], backend)
+    check, work = (assemble(plan, backend) for plan in plans)
+    count = len(plans[0].graph.parameters)
 
     def run(stream: int, *arguments: Any) -> None:
-        check(stream, *arguments[: len(graph.parameters)])
+        check(stream, *arguments[:count])
         work(stream, *arguments)
 
     return run
 
 
 def target_of(choice: Choice) -> Target:
-    return _backend(choice).target
+    return backend_of(choice).target
 
 
-def _backend(choice: Choice) -> Backend:
+def backend_of(choice: Choice) -> Backend:
     """LLVM and CUDA are imported only once they are chosen."""
     if choice.backend == "simulator":
         from tilefoundry._jit.backends.simulator.machine import Simulator

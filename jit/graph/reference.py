@@ -57,7 +57,10 @@ class Evaluation:
             elif item.kind not in (Kind.BUFFER, Kind.SCALAR):
                 self.values[item] = self._node(item)
             for source in spent[item]:
-                del self.values[source]
+                self._forget(source)
+
+    def _forget(self, node: Node) -> None:
+        del self.values[node]
 
     def _node(self, node: Node) -> NDArray:
         inputs = [self.values[source] for source in node.inputs]
@@ -67,23 +70,25 @@ class Evaluation:
             return inputs[0]
         if node.size == 0 or node.kind in (Kind.EMPTY, Kind.LOOP):
             return np.full(node.nbytes, self.fill, np.uint8).view(node.dtype).reshape(node.shape)
-        value = _value(node, inputs, self.counters)
+        value = value_of(node, inputs, self.counters)
         value = np.broadcast_to(np.asarray(value, node.dtype), node.shape)
         return np.array(value, order="C") if node in self.memories else value
 
     def _store(self, node: Node, memory: NDArray, value: NDArray, loaded: Any = 0) -> None:
-        given = self.counters | {LOADED: loaded}
-        address, *guard = (over(expr, value.shape, given) for expr in node.expressions)
+        address, wanted = self._destination(node, loaded)
+        memory.reshape(-1)[address] = value[wanted]
+        if (mask := self.stored.get(memory_of(node))) is not None:
+            mask[address] = True
+
+    def _destination(self, update: Node, loaded: Any) -> tuple[NDArray, Any]:
+        """Where an update stores, and the index of what it stores there."""
+        shape, given = update.inputs[1].shape, self.counters | {LOADED: loaded}
+        address, *guard = (over(expr, shape, given) for expr in update.expressions)
         wanted = np.asarray(loaded) >= 0
         for condition in guard:
             wanted = wanted & (condition >= 0)
-        address = np.broadcast_to(address, value.shape)
-        if not wanted.all():
-            wanted = np.broadcast_to(wanted, value.shape)
-            address, value = address[wanted], value[wanted]
-        memory.reshape(-1)[address] = value
-        if (mask := self.stored.get(memory_of(node))) is not None:
-            mask[address] = True
+        chosen = ... if wanted.all() else np.broadcast_to(wanted, shape)
+        return np.broadcast_to(address, shape)[chosen], chosen
 
 
 def over(expr: Expr, shape: Shape, given: Mapping[str, Any]) -> Any:
@@ -92,7 +97,7 @@ def over(expr: Expr, shape: Shape, given: Mapping[str, Any]) -> Any:
     return expr.evaluate({**given, **{var.name: grid for var, grid in pairs}})
 
 
-def _value(node: Node, inputs: list[NDArray], counters: Mapping[str, int]) -> Any:
+def value_of(node: Node, inputs: list[NDArray], counters: Mapping[str, int]) -> Any:
     match node.kind:
         case Kind.CONSTANT:
             return node.value

@@ -28,6 +28,7 @@ class Op:
     cost: int  # roughly, instructions for an element
     gives_bool: bool
     keeps_halves: bool  # takes 16-bit floats as they are; other ops compute in float32
+    exact: bool  # gives NumPy's bits; other ops on floats are within 4 ULP
 
     def spelling(self, kind: str, gpu: bool) -> Spelling | None:
         found = next((s for kinds, s in self.spellings.items() if kind in kinds), None)
@@ -44,16 +45,17 @@ def _row(
     cost: int = 1,
     gives_bool: bool = False,
     keeps_halves: bool = False,
+    exact: bool = True,
     **spellings: Spellings,
 ) -> None:
-    OPS[name or numpy.__name__] = Op(numpy, spellings, cost, gives_bool, keeps_halves)
+    OPS[name or numpy.__name__] = Op(numpy, spellings, cost, gives_bool, keeps_halves, exact)
 
 
 def _math(numpy: Callable[..., Any], c_name: str, name: str = "", cost: int = 20) -> None:
     """A function of the C library; on the CPU, its namesake in `vector_math` if there is one."""
     operands = ", ".join(f"{{{i}}}" for i in range(getattr(numpy, "nin", 1)))
     on_cpu = getattr(vector_math, c_name, f"libm.{c_name}")
-    _row(numpy, name, cost=cost, f=(f"{c_name}({operands})", on_cpu))
+    _row(numpy, name, cost=cost, exact=False, f=(f"{c_name}({operands})", on_cpu))
 
 
 def _comparison(numpy: np.ufunc, symbol: str) -> None:
@@ -91,9 +93,9 @@ _row(np.divide, cost=8, f=("{0} / {1}", "fdiv"))
 _row(np.floor_divide, cost=30, f=composite.float_floor_divide, iu=composite.integer_floor_divide)
 _row(np.remainder, cost=30, f=composite.float_remainder, iu=composite.integer_remainder)
 _row(np.fmod, cost=30, f=("fmod({0}, {1})", "libm.fmod"), iu=composite.integer_fmod)
-_row(np.power, cost=60, f=("pow({0}, {1})", vector_math.pow),
+_row(np.power, cost=60, exact=False, f=("pow({0}, {1})", vector_math.pow),
      iu=composite.integer_power)
-_row(np.float_power, cost=60, f=lambda a, b: a.apply("power", b))
+_row(np.float_power, cost=60, exact=False, f=lambda a, b: a.apply("power", b))
 _row(np.negative, f=("-{0}", "fneg"), iu=lambda x: 0 - x)
 _row(np.positive, fiu=composite.same)
 _row(np.conjugate, fiu=composite.same)
@@ -149,7 +151,8 @@ _math(np.log2, "log2")
 _math(np.log10, "log10")
 _math(np.log1p, "log1p")
 _math(np.cbrt, "cbrt")
-_row(np.hypot, cost=20, f=vector_math.hypot)  # CUDA's own overflows at the largest float64
+# CUDA's own hypot overflows at the largest float64.
+_row(np.hypot, cost=20, exact=False, f=vector_math.hypot)
 _math(np.sin, "sin")
 _math(np.cos, "cos")
 _math(np.tan, "tan")
@@ -164,12 +167,12 @@ _math(np.arcsinh, "asinh")
 _math(np.arccosh, "acosh")
 _math(np.arctanh, "atanh")
 _math(_erf, "erf", name="erf")
-_row(np.logaddexp, cost=35, f=composite.logaddexp)
-_row(np.logaddexp2, cost=35, f=composite.logaddexp2)
-_row(np.deg2rad, f=lambda x: x * (x.like(math.pi) / 180))
-_row(np.radians, f=lambda x: x.apply("deg2rad"))
-_row(np.rad2deg, f=lambda x: x * (180 / x.like(math.pi)))
-_row(np.degrees, f=lambda x: x.apply("rad2deg"))
+_row(np.logaddexp, cost=35, exact=False, f=composite.logaddexp)
+_row(np.logaddexp2, cost=35, exact=False, f=composite.logaddexp2)
+_row(np.deg2rad, exact=False, f=lambda x: x * (x.like(math.pi) / 180))
+_row(np.radians, exact=False, f=lambda x: x.apply("deg2rad"))
+_row(np.rad2deg, exact=False, f=lambda x: x * (180 / x.like(math.pi)))
+_row(np.degrees, exact=False, f=lambda x: x.apply("rad2deg"))
 
 # Steps of the ops above and of reductions. Traced programs do not hold these.
 _row(_fma, "fma", f=("fma({0}, {1}, {2})", "llvm.fma"))

@@ -1,19 +1,20 @@
 """Executes kernel IR. A register is an array that broadcasts to (units, lanes)."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from math import gcd
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.backends.host_memory import array_at
 from tilefoundry._jit.backends.program import OnHost, Runner
-from tilefoundry._jit.backends.simulator.memory import FaultError, Shadow
+from tilefoundry._jit.backends.simulator.memory import Findings, Shadow
 from tilefoundry._jit.dtypes import NDArray
-from tilefoundry._jit.errors import CheckError
+from tilefoundry._jit.errors import CheckError, Location
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.index import Expr, Guard
 from tilefoundry._jit.layouts.mesh import WARP
@@ -23,24 +24,55 @@ from tilefoundry._jit.plan import Launch
 from tilefoundry._jit.target import Target, target_named
 
 
+class Hazard(NamedTuple):
+    """A fault of a kernel. `element` and `unit` are those of the first of its `times`."""
+
+    what: str
+    times: int
+    buffer: ir.Buffer | None
+    element: int | None
+    unit: int | None
+    location: Location | None
+
+
+class Observer:
+    """Watches one launch. Where `found` returns, the kernel runs on."""
+
+    def __init__(self, kernel: ir.Kernel) -> None:
+        self.kernel = kernel
+
+    def found(self, hazard: Hazard) -> None:
+        text = f"{hazard.what}: {hazard.times} time(s)"
+        if hazard.buffer:
+            text += f" in {hazard.buffer}, the first at element {hazard.element}"
+        if hazard.unit is not None:
+            text += ", by CTA {}, thread {}".format(*divmod(hazard.unit, self.kernel.mesh.threads))
+        raise CheckError(text, location=hazard.location)
+
+    def stored(self, store: ir.Transfer, offsets: NDArray, units: NDArray) -> None:
+        """`units` have stored to these elements of global memory."""
+
+
 class Simulator(OnHost):
     def __init__(self, target: Target | None = None) -> None:
         self.target = target or target_named("sm_90a")
 
     def load(self, launches: Sequence[Launch]) -> list[Runner]:
-        return [partial(simulate, launch.kernel) for launch in launches]
+        return [partial(simulate, Observer(launch.kernel)) for launch in launches]
 
 
-def simulate(kernel: ir.Kernel, stream: int, *arguments: Any) -> None:
-    machine = _Machine(kernel, arguments)
+def simulate(observer: Observer, stream: int, *arguments: Any) -> None:
+    machine = _Machine(observer, arguments)
     with np.errstate(all="ignore"):
-        machine.block(kernel.body)
+        machine.block(observer.kernel.body)
     machine.check_filled()
 
 
 class _Machine:
-    def __init__(self, kernel: ir.Kernel, arguments: Sequence[Any]) -> None:
-        self.kernel, mesh = kernel, kernel.mesh
+    def __init__(self, observer: Observer, arguments: Sequence[Any]) -> None:
+        kernel, mesh = observer.kernel, observer.kernel.mesh
+        self.kernel, self.observer = kernel, observer
+        self.location: Location | None = None  # of the last statement that has one
         self.threads, self.epoch = mesh.threads, 0
         self.unit = np.arange(mesh.ctas * mesh.threads)[:, None]
         self.variables: dict[str, Any] = {
@@ -76,6 +108,7 @@ class _Machine:
 
     def block(self, body: Sequence[ir.Statement]) -> None:
         for statement in body:
+            self.location = getattr(statement, "location", None) or self.location
             match statement:
                 case ir.Let(var, value):
                     self.variables[var.name] = (
@@ -87,12 +120,12 @@ class _Machine:
                 case ir.Assign(target, source):
                     self.registers[target.name] = self.registers[source.name]
                 case ir.Load(result, access):
-                    self.registers[result.name] = self.load(statement, access, result.lanes)
+                    self.registers[result.name] = self.load(access, result.lanes)
                 case ir.Store(_, value):
                     self.store(statement, self.registers[value.name], value.lanes)
                 case ir.AsyncCopy(access, source):
                     lanes = ir.lanes_of(access.offset)
-                    self.store(statement, self.load(statement, source, lanes), lanes)
+                    self.store(statement, self.load(source, lanes), lanes)
                 case ir.Commit():
                     self.in_flight.append([])
                 case ir.Wait(pending):
@@ -123,10 +156,8 @@ class _Machine:
 
     def barrier(self) -> None:
         by_cta = np.broadcast_to(self.running, self.unit.shape).reshape(-1, self.threads)
-        if (divergent := by_cta.any(1) & ~by_cta.all(1)).any():
-            raise CheckError(
-                f"divergent barrier: not all threads of CTA {np.argmax(divergent)} reach it"
-            )
+        absent = by_cta.any(1, keepdims=True) & ~by_cta
+        self.report("divergent barrier: a thread does not reach it", absent, self.unit)
         self.epoch += 1
 
     def index(self, expr: Expr) -> Any:
@@ -164,39 +195,45 @@ class _Machine:
                 return whole[:, detail : detail + result.lanes]
             case "shuffle":
                 partner = self.variables["thread"][:, 0] ^ detail
-                if detail >= WARP or partner.max() >= self.threads:
-                    raise CheckError(
-                        "a shuffle reaches outside its warp", location=statement.location
-                    )
-                rows = self.variables["cta"][:, 0] * self.threads + partner
+                outside = (partner >= self.threads) | (detail >= WARP)
+                self.report("a shuffle reaches outside its warp", outside, self.unit)
+                rows = self.variables["cta"][:, 0] * self.threads + partner % self.threads
                 return operands[0][rows] if len(operands[0]) > 1 else operands[0]
         return OPS[statement.op].numpy(*operands)
 
-    @contextmanager
-    def accessing(
-        self, statement: ir.Transfer, access: ir.Access, lanes: int
-    ) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
-        """Gives the mask of the active lanes, with their offsets and units, and reports faults."""
-        shape = (self.unit.size, lanes)
+    def report(
+        self,
+        what: str,
+        wrong: NDArray,
+        units: NDArray | None,
+        buffer: ir.Buffer | None = None,
+        offsets: NDArray | None = None,
+    ) -> None:
+        if times := int(np.count_nonzero(wrong)):
+            first = np.argmax(wrong)
+            element, unit = (None if x is None else int(x.flat[first]) for x in (offsets, units))
+            self.observer.found(Hazard(what, times, buffer, element, unit, self.location))
+
+    def accessed(self, access: ir.Access, lanes: int) -> tuple[NDArray, NDArray, NDArray]:
+        """The mask of the active lanes that are in bounds, with their offsets and units."""
+        buffer, shape = access.buffer, (self.unit.size, lanes)
         active = np.broadcast_to(self.running & self.holds(access.guard), shape)
         offsets = np.broadcast_to(self.index(access.offset), shape)
-        units, chosen = np.broadcast_to(self.unit, shape)[active], offsets[active]
-        try:
-            self.check_alignment(access, offsets, active)
-            yield active, chosen, units
-        except FaultError as fault:
-            first = int(np.argmax(fault.wrong))
-            raise CheckError(
-                f"{fault.what}: {np.count_nonzero(fault.wrong)} access(es) to {access.buffer}, "
-                f"the first at element {chosen[first]} by {self.describe(units[first])}",
-                location=statement.location,
-            ) from None
+        units, start = np.broadcast_to(self.unit, shape), 0
+        for run in access.runs:
+            first = offsets[:, start]
+            if (skewed := (first + buffer.skew) % run != 0).any():
+                self.report("misaligned vector", skewed & active.all(1), self.unit, buffer, first)
+            start += run
+        outside = active & ((offsets < 0) | (offsets >= buffer.size))
+        self.report("out of bounds", outside, units, buffer, offsets)
+        active = active & ~outside
+        return active, offsets[active], units[active]
 
-    def load(self, statement: ir.Transfer, access: ir.Access, lanes: int) -> NDArray:
-        buffer = access.buffer
-        with self.accessing(statement, access, lanes) as (active, offsets, units):
-            values = np.zeros(active.shape, buffer.dtype)
-            values[active] = self.data[buffer][self.track(buffer, offsets, units, Shadow.read)]
+    def load(self, access: ir.Access, lanes: int) -> NDArray:
+        buffer, (active, offsets, units) = access.buffer, self.accessed(access, lanes)
+        values = np.zeros(active.shape, buffer.dtype)
+        values[active] = self.data[buffer][self.track(buffer, offsets, units, Shadow.read)]
         return values
 
     def store(self, statement: ir.Store | ir.AsyncCopy, values: NDArray, lanes: int) -> None:
@@ -205,60 +242,43 @@ class _Machine:
             touch = Shadow.spoil
         elif statement.contended:
             touch = Shadow.contend
-        with self.accessing(statement, statement.access, lanes) as (active, offsets, units):
-            elements = self.track(buffer, offsets, units, touch)
+        active, offsets, units = self.accessed(statement.access, lanes)
+        elements = self.track(buffer, offsets, units, touch)
         self.data[buffer][elements] = np.broadcast_to(values, active.shape)[active]
         if touch is Shadow.spoil:
             self.in_flight[-1].append(partial(self.track, buffer, offsets, units, Shadow.contend))
-
-    @staticmethod
-    def check_alignment(access: ir.Access, offsets: NDArray, active: NDArray) -> None:
-        wrong, start = np.zeros(active.shape, bool), 0
-        for run in access.runs:
-            wrong[:, start] = (offsets[:, start] + access.buffer.skew) % run != 0
-            start += run
-        if wrong.any() and (wrong := (wrong & active.all(1, keepdims=True))[active]).any():
-            raise FaultError("misaligned vector", wrong)
+        if buffer.storage is Storage.GMEM:
+            self.observer.stored(statement, offsets, units)
 
     def track(
-        self, buffer: ir.Buffer, offsets: NDArray, units: NDArray, touch: Callable[..., None]
+        self, buffer: ir.Buffer, offsets: NDArray, units: NDArray, touch: Callable[..., Findings]
     ) -> NDArray:
         """Checks the accesses, and gives their positions in `data`."""
-        outside = (offsets < 0) | (offsets >= buffer.size)
-        if outside.any():
-            raise FaultError("out of bounds", outside)
-        owners: Any = {Storage.GMEM: 0, Storage.SMEM: units // self.threads, Storage.RMEM: units}[
-            buffer.storage
-        ]
-        elements: NDArray = owners * buffer.size + offsets
-        cells = [elements]
-        if buffer.storage is Storage.SMEM:
-            width = buffer.dtype.itemsize // self.cell
-            first = (
-                owners * self.cells_per_cta
-                + self.kernel.shared[buffer] // self.cell
-                + offsets * width
-            )
-            cells = [first + part for part in range(width)]
+        elements, cells = offsets, [offsets]
+        if buffer.storage is Storage.RMEM:
+            elements = units * buffer.size + offsets
+            cells = [elements]
+        elif buffer.storage is Storage.SMEM:
+            ctas, width = units // self.threads, buffer.dtype.itemsize // self.cell
+            elements = ctas * buffer.size + offsets
+            start = ctas * self.cells_per_cta + self.kernel.shared[buffer] // self.cell
+            cells = [start + offsets * width + part for part in range(width)]
+        findings: dict[str, Any] = defaultdict(bool)
         if shadow := self.shadows.get(buffer):
+            holder = self.numbers.get(buffer, 0)
             for part in cells:
-                touch(shadow, part, units, self.epoch, self.numbers.get(buffer, 0))
+                for what, wrong in touch(shadow, part, units, self.epoch, holder):
+                    findings[what] |= wrong
+        for what, wrong in findings.items():
+            self.report(what, wrong, units, buffer, offsets)
         return elements
-
-    def describe(self, unit: int) -> str:
-        return f"CTA {unit // self.threads}, thread {unit % self.threads}"
 
     def check_filled(self) -> None:
         for buffer in self.kernel.fills:
-            missing = (
-                self.shadows[buffer].holder != 0
-                if buffer in self.shadows
-                else np.ones(buffer.size, bool)
-            )
+            shadow = self.shadows.get(buffer)
+            missing = shadow.holder != 0 if shadow else np.ones(buffer.size, bool)
             if missing.any():
                 stores = (s for s in ir.accesses(self.kernel.body) if s.access.buffer == buffer)
-                raise CheckError(
-                    f"output not fully written: {np.count_nonzero(missing)} of the {buffer.size} "
-                    f"elements of {buffer.name}, the first at {np.argmax(missing)}",
-                    location=next((s.location for s in stores), None),
-                )
+                self.location = next((s.location for s in stores), None)
+                offsets = np.arange(buffer.size)
+                self.report("output not fully written", missing, None, buffer, offsets)

@@ -1,17 +1,16 @@
 """Simulated memory that remembers who touched each element, and when."""
 
+from collections.abc import Iterator
+from typing import TypeAlias
+
 import numpy as np
 
 from tilefoundry._jit.dtypes import NDArray
 
 _NOBODY, _SEVERAL = -1, -2
 
-
-class FaultError(Exception):
-    """`wrong` marks the accesses at fault, among those just made."""
-
-    def __init__(self, what: str, wrong: NDArray) -> None:
-        self.what, self.wrong = what, wrong
+# Kinds of fault, each with a mask of the accesses just made that have it.
+Findings: TypeAlias = Iterator[tuple[str, NDArray]]
 
 
 class _Touches:
@@ -47,38 +46,33 @@ class Shadow:
         self.holder = np.full(cells, holder, np.int16)
         self.reads, self.writes = (_Touches(0 if private else cells) for _ in range(2))
 
-    def read(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> None:
+    def read(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> Findings:
         if not self.private:
             touch = cells, units, units // self.threads, epoch
-            _refuse(
+            yield (
                 "race: a read of what another thread wrote, with no barrier between",
                 self.writes.by_others(*touch),
             )
             self.reads.record(*touch)
-        _refuse("read of unwritten memory", self.holder[cells] != holder)
+        yield "read of unwritten memory", self.holder[cells] != holder
 
-    def write(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> None:
-        self.contend(cells, units, epoch, holder)
+    def write(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> Findings:
+        yield from self.contend(cells, units, epoch, holder)
         if not self.private:
             touch = cells, units, units // self.threads, epoch
-            _refuse("race: two threads write one element", self.writes.by_others(*touch))
+            yield "race: two threads write one element", self.writes.by_others(*touch)
 
-    def contend(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> None:
+    def contend(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> Findings:
         """A write that may meet other writes."""
         self.holder[cells] = holder
         if not self.private:
             touch = cells, units, units // self.threads, epoch
-            _refuse(
+            yield (
                 "race: a write to what another thread read, with no barrier between",
                 self.reads.by_others(*touch),
             )
             self.writes.record(*touch)
 
-    def spoil(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> None:
+    def spoil(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> Findings:
         """The start of an asynchronous write: until it lands, the cells hold nothing."""
-        self.write(cells, units, epoch, _NOBODY)
-
-
-def _refuse(what: str, wrong: NDArray) -> None:
-    if wrong.any():
-        raise FaultError(what, wrong)
+        return self.write(cells, units, epoch, _NOBODY)

@@ -1,0 +1,1 @@
+"""`tf.check`: every back end at hand against the reference, on whole, poisoned outputs."""
