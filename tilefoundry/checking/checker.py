@@ -11,7 +11,7 @@ from tilefoundry._jit.dtypes import F64, NDArray
 from tilefoundry._jit.errors import BadTypeError, BadValueError, CheckError, TileFoundryError
 from tilefoundry._jit.graph.bounds import Interval
 from tilefoundry._jit.graph.node import Kind, Node
-from tilefoundry.checking.criteria import Criterion, bits
+from tilefoundry.checking.criteria import Criterion, NanInf, bits
 from tilefoundry.checking.expectation import Expectation
 from tilefoundry.checking.owners import Owner, Witness
 from tilefoundry.checking.pieces import Output, Piece, examine_call
@@ -170,8 +170,13 @@ class Checker:
         allowed = expectation.allowed[position]
         allowed = allowed and Interval(allowed.low[offsets], allowed.high[offsets])
         written = np.where(unwritten, expected, got)
-        wrong = self.criterion.wrong(written, expected, allowed) & ~unwritten
-        if not (is_last and output.aliases):  # a later piece may yet fill it
+        # A later piece may yet fill an array, or replace its infinities.
+        is_final = is_last and output.aliases
+        criterion = (
+            self.criterion if is_final or type(self.criterion) is not NanInf else Criterion()
+        )
+        wrong = criterion.wrong(written, expected, allowed) & ~unwritten
+        if not is_final:
             unwritten &= ~undefined
         first = None
         if (faulty := wrong | unwritten).any():
@@ -191,7 +196,7 @@ class Checker:
             output.geometry.shape,
             int(np.count_nonzero(wrong)),
             int(np.count_nonzero(unwritten)),
-            self.criterion.error(written, expected),
+            criterion.error(written, expected),
             first,
         )
         # Of an output that several pieces write, the first fault is kept, or the largest error.
