@@ -59,7 +59,8 @@ def test_jumps_after_a_sum():
 def test_a_store_under_a_rounded_condition():
     def function(x, out):
         with tf.Mesh(tf.Topology("cta", len(x)), names="c") as m:
-            with tf.when(x[m.c].sum() > x[0].sum()):
+            is_larger = x[m.c].sum() > x[0].sum()
+            with tf.when(is_larger):
                 out[m.c] = 1
 
     rng, row = np.random.default_rng(0), normal(3000)
