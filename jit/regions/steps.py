@@ -106,7 +106,7 @@ class Stepper:
         elif node.kind is Kind.REDUCE:
             yield from self._reduction(node)
         elif node.kind not in (Kind.CARRY, Kind.RESULT):
-            is_late = any(u.serial > self._pull(node).deadline for u in survey.users[node])
+            is_late = any(u.serial > self._pull(node).deadline for u in survey.readers(node))
             if node in survey.held or node in needs.held or is_late:
                 yield from self._hold(node, node)
             elif self._is_worth_holding(node):

@@ -69,13 +69,13 @@ class Survey:
                 found.add(node)
         return found
 
-    def _readers(self, node: Node) -> list[Node]:
+    def readers(self, node: Node) -> list[Node]:
         views = (user for user in self.users[node] if user.kind is Kind.VIEW)
         return [*self.users[node], *(user for view in views for user in self.users[view])]
 
     def _is_gathered(self, node: Node) -> bool:
         units = {split.axis for split in node.origin.splits}
-        reshards = filter(moves_data, self._readers(node))
+        reshards = filter(moves_data, self.readers(node))
         return any(units - {split.axis for split in user.origin.splits} for user in reshards)
 
     def _worth_holding(self, segment: Segment) -> set[Node]:
@@ -93,7 +93,7 @@ class Survey:
         for node in reversed(self.nodes):
             if cost[node] >= _WORTH_HOLDING and node in segment.nodes:
                 repeats = (
-                    u.size > node.size or _loops(u) > _loops(node) for u in self._readers(node)
+                    u.size > node.size or _loops(u) > _loops(node) for u in self.readers(node)
                 )
                 if len(sinks[node]) > 1 or any(repeats):
                     found.add(node)

@@ -257,3 +257,16 @@ def test_a_long_store_to_a_loaded_start_outside_any_mesh(run):
     x, out = whole_numbers(134, "f2"), np.zeros(402, "f2")
     run(place, x, np.ones(3, int), out)
     assert_same(out, np.pad(x, 134))
+
+
+def test_a_view_read_before_and_after_a_store_keeps_its_values(run):
+    def overtaken(x, before, after):
+        with mesh(1, 4):
+            doubled = x * 2
+            before[...] = doubled[::-1] + 1
+            x[...] = 0
+            after[...] = doubled[::-1] + 2
+
+    x, before, after = np.arange(8), np.zeros(8, int), np.zeros(8, int)
+    run(overtaken, x, before, after)
+    assert_same([before, after], [np.arange(15, 0, -2), np.arange(16, 0, -2)])

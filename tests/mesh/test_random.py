@@ -2,7 +2,7 @@
 
 import os
 import random
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from math import prod
 from typing import NamedTuple
@@ -26,7 +26,12 @@ DTYPES = ["int32", "float32"] * 2 + ["float16", "float64", "int16", "uint8", "in
 STORAGES = ["tf.rmem", "tf.rmem", "tf.smem", "tf.smem", "tf.gmem", "None"]
 POISON = 101
 # Of programs to which the model gives a value.
-REFUSALS = ["in the same way on every trip", "the counter of a finished loop"]
+REFUSALS = [
+    "a thread would hold",
+    "a CTA needs",
+    "in the same way on every trip",
+    "the counter of a finished loop",
+]
 
 
 class Axis(NamedTuple):
@@ -90,17 +95,18 @@ class Program:
     def divisor(self, n):
         return self.pick([d for d in range(1, n + 1) if n % d == 0])
 
-    def evaluate(self, *more):
-        model, seen = Model(self.arguments), {}
-        model.variables["probe"] = lambda: seen.update(model.values())
-        with quietly():
-            exec("\n".join([*self.lines, *more]), model.variables)
-        return model, seen
+    def evaluate(self):
+        """The model, when it first comes to the end of the lines so far."""
+        model = Model(self.arguments)
+        with quietly(), suppress(EOFError):
+            exec("\n".join([*self.lines, self.indent + "raise EOFError"]), model.variables)
+        return model
 
     def add(self, *lines, opens=False):
         self.lines += [self.indent + line for line in lines]
         self.indent += "    " * opens
-        self.values = self.evaluate(self.indent + "probe()")[1]
+        model = self.evaluate()
+        self.values, self.mask = model.values(), model.mask
 
     def attempt(self, statement):
         for _ in range(6):
@@ -299,8 +305,7 @@ class Program:
         """Into a new argument, which has a place for every unit's value."""
         name = name or self.array("vb")[0]
         value, out = self.values[name], self.name("x")
-        _, seen = self.evaluate(f"{self.indent}mask = tf.mask; probe()")
-        apart = value.varying | (seen["mask"].varying if self.chance(0.5) else set())
+        apart = value.varying | (self.mask.varying if self.chance(0.5) else set())
         axes = [self.axes[axis] for axis in apart - value.owners.keys()]
         axes += [Axis(counter, 6) for counter in self.counters if self.chance(0.5)]
         self.random.shuffle(axes)
@@ -429,7 +434,7 @@ class Program:
         return names["program"]
 
     def check(self, run):
-        expected = self.evaluate()[0].values()
+        expected = self.evaluate().values()
         actual = {name: x.copy() for name, x in self.arguments.items()}
         with unless_refused():
             results = run(self.function(), *actual.values(), strict=False)
