@@ -232,6 +232,12 @@ class Array(NDArrayOperatorsMixin):
     def __rmatmul__(self, other: Any) -> Any:
         return self._axis(other) if hasattr(self, "_axis") else np.matmul(other, self)
 
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         values = self._values().copy("K")
         if self._trace:
@@ -242,7 +248,7 @@ class Array(NDArrayOperatorsMixin):
         return self.__copy__()
 
     def copy(self, order: str = "C") -> Any:
-        return self if self._is_scalar else DISPATCH[np.copy](self, order)
+        return self.astype(self.dtype) if self._is_scalar else DISPATCH[np.copy](self, order)
 
     def flatten(self, order: str = "C") -> Any:
         return self.ravel(order).copy()
@@ -279,40 +285,6 @@ def _refuse_assignment(name: str, array: Array, value: Any) -> None:
 for _name in ("shape", "dtype", "strides", "real", "imag", "flat"):
     _getter = vars(Array).get(_name, property())
     setattr(Array, _name, _getter.setter(partial(_refuse_assignment, _name)))
-
-
-def _keeping_weakness(usual: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Array, *others: Any) -> Any:
-        result = usual(self, *others)
-        if self._is_weak and type(result) is Array and all(map(DISPATCH["is_weak"], others)):
-            result._is_weak = True
-        return result
-
-    return method
-
-
-_BINARY = (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "lshift",
-    "rshift",
-    "and",
-    "or",
-    "xor",
-)
-for _name in (
-    "neg",
-    "pos",
-    "abs",
-    "invert",
-    *(side + op for op in _BINARY for side in ("", "r", "i")),
-):
-    setattr(Array, f"__{_name}__", _keeping_weakness(getattr(Array, f"__{_name}__")))
 
 
 class _Tilefoundry(Library):

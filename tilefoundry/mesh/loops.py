@@ -5,8 +5,6 @@ state alike. The second then stands for all the rest.
 """
 
 import builtins
-import dis
-import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator
@@ -15,24 +13,32 @@ from types import FrameType
 from typing import Any
 
 from tilefoundry._jit.dtypes import I64
-from tilefoundry._jit.errors import BadTypeError, BadValueError, UnsupportedError, user_location
+from tilefoundry._jit.errors import (
+    BadTypeError,
+    BadValueError,
+    Location,
+    UnsupportedError,
+    located,
+    user_location,
+)
 from tilefoundry._jit.graph.node import Scope
 from tilefoundry._jit.layouts.index import counter
 from tilefoundry.array import Array
 from tilefoundry.mesh.rolling import difference, settle
 from tilefoundry.mesh.trips import Recorder
 from tilefoundry.mesh.units import weak_integer
-from tilefoundry.mesh.variables import names_in
 from tilefoundry.mesh.when import as_condition
 from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.numbers import weak
 from tilefoundry.namespace.registry import operation
+from tilefoundry.tracing.bytecode import Body, for_body
+from tilefoundry.tracing.conditions import Condition
 from tilefoundry.tracing.integers import Forms, table
 from tilefoundry.tracing.trace import Trace, active_trace
 
 MOST_UNROLLED = 128
 _LEAST_ROLLED = 3  # the first trip often differs
 MOST_STAGES = 16
-_COLLECTING = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 
 
 @dataclass(frozen=True)
@@ -53,9 +59,8 @@ def _integer(value: Any) -> Any:
         raise BadTypeError(
             f"a loop's bounds must be integers, not {value.dtype}{list(value.shape)}"
         )
-    weak = p.cast(value, I64)
-    weak._is_scalar = weak._is_weak = True
-    return weak
+    # Outside a mesh and a loop the data can be read, as the builtin would read it.
+    return weak(p.cast(value, I64)) if p.current_trace().scope else operator.index(value)
 
 
 @operation
@@ -80,7 +85,8 @@ def _bounds(start: Any, stop: Any, step: Any, whole_steps: bool) -> _Bounds:
     most = (form.hi + size - 1) // size if known is None else int(known.max())
     if most >= 2**31 - 1 - size or (known is None and form.hi >= 2**31 - 1):
         raise UnsupportedError(
-            "the trip count of this loop has no known bound", "Give it one, as in min(n, 4096)."
+            "the trip count of this loop has no known bound",
+            "Give it one, as in tf.range(min(stop - start, 4096)).",
         )
     return _Bounds(start, step, trips, max(most, 0), 0)
 
@@ -88,6 +94,7 @@ def _bounds(start: Any, stop: Any, step: Any, whole_steps: bool) -> _Bounds:
 class Loop:
     """What `tf.range` and `tf.tiles` give."""
 
+    @located()
     def __init__(self, bounds: tuple[Any, Any, Any], stages: int, gives_slices: bool) -> None:
         self._bounds, self._gives_slices = bounds, gives_slices
         self._stages, step = operator.index(stages), operator.index(bounds[2])
@@ -103,23 +110,25 @@ class Loop:
             starts = builtins.range(start, stop, step)
             return (slice(i, min(i + step, stop)) if self._gives_slices else i for i in starts)
         bounds = _bounds(*self._bounds, self._gives_slices)
-        return self._traced(trace, bounds, frame, _names_in_body(frame))
+        return self._traced(trace, bounds, frame, for_body(frame))
 
     def _traced(
-        self, trace: Trace, bounds: _Bounds, frame: FrameType, names: set[str] | None
+        self, trace: Trace, bounds: _Bounds, frame: FrameType, body: Body | None
     ) -> Iterator[Any]:
         def item(trip: Any, length: int = bounds.step) -> Any:
             first = bounds.start + trip * bounds.step
             return slice(first, first + length) if self._gives_slices else first
 
-        if bounds.trips is not None and names is None:
+        if bounds.trips is not None and body is None:
             raise UnsupportedError(
                 "a loop whose trips differ by unit needs a plain `for` statement"
             )
-        if names is None or (bounds.trips is None and bounds.most < 2):
+        if body is None and bounds.most > _LEAST_ROLLED:
+            _note_unrolled(trace, "it is not a plain `for` statement", user_location())
+        if body is None or (bounds.trips is None and bounds.most < 2):
             yield from map(item, builtins.range(bounds.most))
         elif bounds.most:
-            yield from self._rolled(Recorder(trace, frame, names), bounds, item)
+            yield from self._rolled(Recorder(trace, frame, body), bounds, item)
         if bounds.rest:
             yield item(bounds.most, bounds.rest)
 
@@ -129,6 +138,10 @@ class Loop:
         trace, location = recorder.trace, user_location()
         var = counter(f"trip{len(trace.counters)}", bounds.most)
         trips, rolls, obstacle = recorder.trips, False, ""
+
+        def runs() -> Condition:
+            return as_condition(weak_integer(var.expr) < bounds.trips)
+
         try:
             while not rolls and len(trips) < bounds.most:
                 if len(trips) == MOST_UNROLLED:
@@ -138,31 +151,19 @@ class Loop:
                         "Carry such state in an array, or unroll with the builtin range.",
                     )
                 scope = Scope(trace.scope, trips=var, stages=self._stages, location=location)
-                runs = bounds.trips is not None and as_condition(
-                    weak_integer(var.expr) < bounds.trips
-                )
-                with recorder.trip(scope, runs or None):
+                with recorder.trip(scope, None if bounds.trips is None else runs):
                     yield item(weak_integer(var.expr))
                 if len(trips) > 1:
                     obstacle = difference(*trips[-2:]) or ""
                     rolls = not obstacle
             if not rolls and len(trips) > _LEAST_ROLLED:
-                trace.notes[f"This loop is unrolled, because {obstacle}:\n{location}"] = None
+                _note_unrolled(trace, obstacle, location)
         finally:
             settle(trace, trips, rolls)
 
 
-def _names_in_body(frame: FrameType) -> set[str] | None:
-    """None unless `frame` is starting a `for` statement, whose state is all in its variables."""
-    steps = [s for s in dis.get_instructions(frame.f_code) if s.opname != "EXTENDED_ARG"]
-    ahead = [step for step in steps if step.offset >= frame.f_lasti]
-    is_for = [step.opname for step in ahead[:2]] == ["GET_ITER", "FOR_ITER"]
-    if not is_for or frame.f_code.co_flags & inspect.CO_GENERATOR:
-        return None
-    body = [step for step in ahead if step.offset < ahead[1].argval]
-    starts = sum(step.opname.startswith("BUILD_") and step.arg == 0 for step in body)
-    is_comprehension = sum(step.opname in _COLLECTING for step in body) > starts
-    return None if is_comprehension else names_in(body)
+def _note_unrolled(trace: Trace, obstacle: str, location: Location | None) -> None:
+    trace.notes[f"This loop is unrolled, because {obstacle}:\n{location}"] = None
 
 
 def range(*bounds: Any, stages: int = 1) -> Loop:

@@ -29,6 +29,11 @@ def _factors(entry: Any) -> Factors:
         return tuple(factor for part in entry for factor in _factors(part))
     if type(entry) is Array and hasattr(entry, "_axis"):
         raise BadTypeError("a layout needs an extent before each coordinate", "Write N @ m.a.")
+    if not isinstance(entry, Cut) and not hasattr(entry, "__index__"):
+        raise BadTypeError(
+            f"a layout lists extents, such as 8 or 8 @ m.a, not {entry!r}",
+            "A storage is the third argument, or storage=.",
+        )
     return (entry.factor if isinstance(entry, Cut) else Factor(operator.index(entry)),)
 
 
@@ -39,6 +44,8 @@ def _parsed(layout: Any, shape: Shape) -> list[Factors | None]:
     factors = [
         _factors(entry) for entry in (layout if isinstance(layout, tuple | list) else [layout])
     ]
+    if len(shape) == 1:  # the tuple can only be the factors of that axis
+        factors = [sum(factors, ())]
     extents = tuple(prod(factor.extent for factor in axis) for axis in factors)
     if extents != shape or not all(factors):
         raise BadValueError(f"the layout has shape {extents}, but the value has {shape}")
@@ -108,7 +115,7 @@ def all_gather(value: Any, axis: Any, /) -> Array:
 @operation
 def partial(value: Any, axis: Any, /, op: str = "sum") -> Any:
     """Takes each unit's value as its share of a "sum", "max" or "min" along the mesh axis."""
-    if op not in _PARTIAL:
+    if op not in tuple(_PARTIAL):
         raise BadValueError(f"unknown reduction {op!r}", f"Use one of {tuple(_PARTIAL)}.")
     shares = _by_unit(value, axis)
     total = _PARTIAL[op](shares, 0)

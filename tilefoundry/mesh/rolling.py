@@ -24,8 +24,8 @@ from tilefoundry._jit.graph.node import (
 )
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Var
+from tilefoundry.mesh.skipping import spoil
 from tilefoundry.mesh.trips import UNEVEN, Moment, Trip
-from tilefoundry.mesh.variables import spoil
 from tilefoundry.tracing.conditions import steering
 from tilefoundry.tracing.trace import Trace
 
@@ -65,6 +65,10 @@ def difference(a: Trip, b: Trip) -> str | None:
         for key in b.markers.values()
     ):
         return "a variable changes its type"
+    # A change may take some trips to reach every variable, as in `a, b, c = b, c, new`.
+    for key, value in b.start.values.items():
+        if b.end.values.get(key, value) is not value and value not in b.markers:
+            return "its trips differ in what they compute"
     pairs = [(a.end.values[key], value) for key, value in b.end.values.items()]
     alike = len(a.checks) == len(b.checks) and _alike(
         a, b, [*pairs, *zip(a.checks, b.checks, strict=True)]

@@ -1,12 +1,11 @@
 """Records the trips of a loop, with a carry as the marker of each value that a trip starts from."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import FrameType
 
-from tilefoundry._jit.errors import TileFoundryError, UnsupportedError
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import (
     OVERWRITABLE,
@@ -18,7 +17,9 @@ from tilefoundry._jit.graph.node import (
     originating,
 )
 from tilefoundry._jit.layouts.index import Var
-from tilefoundry.mesh.variables import Variables, keep_where_skipped, snapshots
+from tilefoundry.mesh.skipping import Skippable
+from tilefoundry.mesh.variables import Variables
+from tilefoundry.tracing.bytecode import Body
 from tilefoundry.tracing.conditions import Condition
 from tilefoundry.tracing.integers import is_ever
 from tilefoundry.tracing.trace import Counter, Trace
@@ -44,14 +45,14 @@ class Moment:
 class Trip:
     number: int
     scope: Scope
-    condition: Condition | None  # under which a unit runs any trip of the loop
-    is_skipped: bool  # by some unit
     first_serial: int
     start: Moment
     markers: dict[Node, str | int] = field(default_factory=dict)
     end: Moment = field(init=False)
     checks: list[Node] = field(default_factory=list)
     pinned: str = ""
+    condition: Condition | None = None  # under which a unit runs any trip of the loop
+    is_skipped: bool = False  # by some unit
 
     @property
     def var(self) -> Var:
@@ -65,45 +66,48 @@ class Trip:
 
 
 class Recorder:
-    def __init__(self, trace: Trace, frame: FrameType, names: set[str]) -> None:
-        self.trace, self._frame, self._names = trace, frame, names
+    def __init__(self, trace: Trace, frame: FrameType, body: Body) -> None:
+        self.trace, self._frame, self._body = trace, frame, body
         self.trips: list[Trip] = []
 
     def _moment(self) -> Moment:
-        return Moment(self.trace, Variables(self.trace, self._frame, self._names))
+        return Moment(self.trace, Variables(self.trace, self._frame, self._body.names))
 
     @contextmanager
-    def trip(self, scope: Scope, condition: Condition | None) -> Iterator[None]:
-        trace = self.trace
-        if condition and not condition.guard and condition.rest is None:
-            condition = None
-        trip = Trip(len(self.trips), scope, condition, False, next_serial(), self._moment())
+    def trip(self, scope: Scope, runs: Callable[[], Condition] | None) -> Iterator[None]:
+        """`runs` says which units run it, if they differ."""
+        trace, trip = self.trace, Trip(len(self.trips), scope, next_serial(), self._moment())
         self._mark(trip)
         self.trips.append(trip)
-        values, outer_checks = snapshots(trace) if condition else {}, trace.checks
-        trace.counters[trip.var] = counter = Counter(trip.number, pinned="for now")
-        trip.is_skipped = bool(condition) and self._is_skipped(condition)
-        counter.pinned, trace.checks = "", trip.checks
+        outer_checks, trace.checks = trace.checks, trip.checks
+        trace.counters[trip.var] = Counter(trip.number)
         try:
-            with trace.inside(scope, *filter(None, [condition])):
+            with trace.inside(scope):
+                block = self._skippable(trip, runs()) if runs else None
+            with trace.inside(scope, *filter(None, [trip.condition])):
                 try:
                     yield
                 except GeneratorExit:  # a `break`, or an exception on its way out
-                    try:
-                        self._end(trip, values)
-                    except TileFoundryError as error:
-                        trace.refusal = error
+                    trace.refusal = trace.refusal or (block.left_early() if block else None)
                     raise
-                self._end(trip, values)
+                finally:
+                    self._end(trip)
+                if block:
+                    block.close()
         finally:
             trip.pinned, trace.checks = trace.counters.pop(trip.var).pinned, outer_checks
 
-    def _is_skipped(self, condition: Condition | None) -> bool:
-        assert condition
-        return (
-            is_ever(self.trace, build.apply("invert", build.all_of(condition.nodes(()))))
-            is not False
-        )
+    def _skippable(self, trip: Trip, condition: Condition) -> Skippable | None:
+        if not condition.guard and condition.rest is None:
+            return None
+        trip.condition, skips = condition, build.apply("invert", build.all_of(condition.nodes(())))
+        counter = self.trace.counters[trip.var]
+        counter.pinned = "for now"  # so that only this trip is looked at
+        trip.is_skipped = is_ever(self.trace, skips) is not False
+        counter.pinned = ""
+        if not trip.is_skipped:
+            return None
+        return Skippable(self.trace, self._frame, self._body, condition, UNEVEN)
 
     def _mark(self, trip: Trip) -> None:
         """Marks what the last trip changed. In the first, marks all that views could fold into."""
@@ -126,7 +130,7 @@ class Recorder:
                     trip.markers[memory.value] = key
         start.values = {key: memories[number].value for key, number in start.memories.items()}
 
-    def _end(self, trip: Trip, values: dict[int, Node]) -> None:
+    def _end(self, trip: Trip) -> None:
         trip.end = self._moment()
         known = trip.start.first_key
         if any(
@@ -135,15 +139,6 @@ class Recorder:
         ):
             gc.collect()  # a new array that no variable holds may only await collection
             trip.end = self._moment()
-        before, after = trip.start.variables, trip.end.variables
-        if trip.condition and trip.is_skipped:
-            for path, was in before.plain.items():
-                if after.plain.get(path, was) != was and type(was) is not object:
-                    raise UnsupportedError(
-                        f"{path!r} changes in {UNEVEN}, and is not an array",
-                        location=trip.scope.location,
-                    )
-            keep_where_skipped(trip.condition, before, values, after, UNEVEN)
         for view in self.trace.moving_views.values():
             offset = view._geometry.offset.substitute({trip.var: trip.past.expr})
             view._geometry = replace(view._geometry, offset=offset)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -16,17 +16,20 @@ from tilefoundry._jit.errors import (
     BadIndexError,
     BadTypeError,
     BadValueError,
+    located,
     user_location,
 )
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Scope, open_axes
 from tilefoundry._jit.layouts import mesh as launch
-from tilefoundry._jit.layouts.index import Expr, unproven
+from tilefoundry._jit.layouts.index import Expr, Guard, unproven
 from tilefoundry._jit.layouts.layout import Layout
 from tilefoundry._jit.layouts.mesh import LEVELS, MeshAxis, Span, Topology
 from tilefoundry._jit.layouts.placement import Factor
 from tilefoundry.array import Array
+from tilefoundry.mesh.skipping import guard_statement
 from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.numbers import weak
 from tilefoundry.namespace.registry import operation
 from tilefoundry.tracing.conditions import Condition
 from tilefoundry.tracing.trace import Trace, active_trace
@@ -63,9 +66,7 @@ class Block:
 
 @operation
 def weak_integer(expr: Expr) -> Array:
-    array = p.fresh(build.iota(expr, ()), is_scalar=True)
-    array._is_weak = True
-    return array
+    return weak(p.fresh(build.iota(expr, ())))
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ def _refuse_closed(axis: MeshAxis) -> None:
         raise BadValueError(f"the mesh axis {axis} is used outside its mesh")
 
 
+@located()
 def _cut(axis: MeshAxis, window: range, whole: Any) -> Cut:
     _refuse_closed(axis)
     factor = whole.factor if isinstance(whole, Cut) else Factor(operator.index(whole))
@@ -107,10 +109,11 @@ class Mesh(Block):
     names: Any = ()
     _key: tuple[Any, ...] = field(default=(), kw_only=True, repr=False)
 
+    @located()
     def __post_init__(self) -> None:
         for name in ("topology", "names"):
             given = getattr(self, name)
-            single = isinstance(given, str | Topology)
+            single = isinstance(given, str) or not isinstance(given, Iterable)
             object.__setattr__(self, name, (given,) if single else tuple(given))
         if self.layout is not None and not isinstance(self.layout, Layout):
             object.__setattr__(self, "layout", Layout(self.layout))
@@ -160,7 +163,9 @@ class Mesh(Block):
         units = Units(axes, tuple(range(axis.extent) for axis in axes))
         for key in self._key:
             units = units[key]
-        return units._open(stack)
+        if guard := units._guard():
+            stack.enter_context(trace.inside(scope, Condition(guard)))
+        return units
 
 
 def _resolved(level: Topology | str, trace: Trace) -> Topology:
@@ -202,8 +207,12 @@ class Units(Block):
             f"the mesh has the axes {', '.join(map(str, self._axes))}, and no {name!r}"
         )
 
+    @located()
     def __getitem__(self, key: Any) -> Units:
         parts, windows = key if type(key) is tuple else (key,), list(self._windows)
+        if gaps := [position for position, part in enumerate(parts) if part is ...]:
+            rest = (slice(None),) * (len(windows) - len(parts) + 1)
+            parts = (*parts[: gaps[0]], *rest, *parts[gaps[0] + 1 :])
         if len(parts) > len(windows):
             raise BadIndexError(f"the mesh has {len(windows)} axes, but {len(parts)} were indexed")
         for position, part in enumerate(parts):
@@ -221,11 +230,16 @@ class Units(Block):
             windows[position] = range(chosen.start, chosen.start + len(chosen))
         return Units(self._axes, tuple(windows))
 
+    def _guard(self) -> Guard:
+        pairs = zip(self._axes, self._windows, strict=True)
+        return unproven(c for a, w in pairs for c in (a.var.expr - w.start, w[-1] - a.var.expr))
+
     def _open(self, stack: ExitStack) -> Units:
-        trace, pairs = tracing("a mesh"), zip(self._axes, self._windows, strict=True)
-        guard = unproven(c for a, w in pairs for c in (a.var.expr - w.start, w[-1] - a.var.expr))
-        if guard:
-            stack.enter_context(trace.inside(trace.scope, Condition(guard)))
+        trace = tracing("a mesh")
+        for axis in self._axes:
+            _refuse_closed(axis)
+        if guard := self._guard():
+            guard_statement(stack, trace, Condition(guard), "a slice of a mesh")
         return self
 
 

@@ -1,37 +1,32 @@
 """What a frame's variables hold, by paths such as `state['m']`, at one moment of a trace."""
 
-import dis
 import enum
 import gc
 import weakref
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from types import CellType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilefoundry._jit.dtypes import DType
-from tilefoundry._jit.errors import UnsupportedError
-from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Node
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
-from tilefoundry.namespace.registry import operation
 from tilefoundry.tracing import trust
-from tilefoundry.tracing.conditions import Condition
+from tilefoundry.tracing.bytecode import nested_code
 from tilefoundry.tracing.geometry import Geometry
 from tilefoundry.tracing.guards import fingerprint
-from tilefoundry.tracing.memory import Memory, snapshot
 from tilefoundry.tracing.namespaces import GlobalsView, ModuleView
-from tilefoundry.tracing.objects import JittedView, is_viewable
+from tilefoundry.tracing.objects import JittedView, is_viewable, slots_of
 from tilefoundry.tracing.scalars import Scalar
 from tilefoundry.tracing.trace import Trace
-from tilefoundry.tracing.untraced import nested_code
+from tilefoundry.tracing.untraced import is_field, is_generated
 
 Parts = Iterable[tuple[str, Any]]
+_WRAPPERS = (property, cached_property, classmethod, staticmethod)
 
 
 class Held(NamedTuple):
@@ -44,21 +39,29 @@ class Held(NamedTuple):
     is_weak: bool
 
 
-class Variables:
-    """Follows `names`, or else all the locals, into containers, objects and functions."""
+class _Assigned(NamedTuple):
+    value: Any
 
-    def __init__(self, trace: Trace, frame: FrameType, names: Collection[str] | None) -> None:
+
+class Variables:
+    """Follows `names` into containers, objects, classes and functions."""
+
+    def __init__(self, trace: Trace, frame: FrameType, names: Collection[str]) -> None:
         self.plain: dict[str, Hashable] = {}
         self.numbers: dict[str, Any] = {}
         self.arrays: dict[str, Held] = {}
         self.objects: dict[str, weakref.ref[Array]] = {}
-        self._trace, self._attributes = trace, set(names or ())
-        local = dict(frame.f_locals)
-        shared = _globals(frame.f_globals, {*(names or frame.f_code.co_names)} - local.keys())
-        pending = deque((n, x) for n, x in (*local.items(), *shared) if names is None or n in names)
+        self.written: set[str] = set()  # state from outside the call, which appears as it is used
+        self._trace, self._attributes = trace, set(names)
+        local = {name: x for name, x in frame.f_locals.items() if name in names}
+        own = {*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars}
+        pending = deque([*local.items(), *_globals(frame.f_globals, {*names} - own)])
         seen: dict[int, tuple[str, Any]] = {}
         while pending:
             path, value = pending.popleft()
+            if type(value) is _Assigned or trace.is_changed(value):
+                self.written.add(path)
+                value = value.value if type(value) is _Assigned else value
             if self._is_leaf(path, value):
                 continue
             if id(value) in seen:
@@ -97,11 +100,11 @@ class Variables:
         kind = type(value)
         if hasattr(kind, "_tf_viewed"):
             viewed = kind._tf_viewed
-            methods = (x for base in type(viewed.real).__mro__ for x in vars(base).values())
-            self._attributes.update(
-                n for x in methods if type(x) is FunctionType for n in _names(x)
-            )
-            return id(value), _dotted({**viewed.read, **viewed.assigned}.items())
+            assigned = {name: _Assigned(x) for name, x in viewed.assigned.items()}
+            assigned = viewed.assigned if viewed.is_whole else assigned
+            methods = {name: viewed.watcher.known(x) for name, x in _members(type(viewed.real))}
+            used = {name: x for name, x in methods.items() if type(x) is FunctionType}
+            return id(value), _dotted((used | viewed.read | assigned).items())
         if kind is ModuleView:
             watcher, module = object.__getattribute__(value, "_tf_parts")
             space = watcher.globals_view(vars(module)) if trust.is_users(module) else {}
@@ -110,23 +113,28 @@ class Variables:
             watcher, real, *_ = value._tf_parts
             return id(real), [("", watcher.inner(real.__wrapped__))]
         if issubclass(kind, dict):
-            return (kind, tuple(map(repr, value))), ((f"[{k!r}]", x) for k, x in dict.items(value))
+            items = ((f"[{k!r}]", x) for k, x in dict.items(value))
+            return (kind, tuple(map(repr, value))), [*items, *_attributes(value)]
         if issubclass(kind, tuple | list | deque | set | frozenset):
-            return (kind, len(value)), ((f"[{i}]", x) for i, x in enumerate(value))
+            items = ((f"[{i}]", x) for i, x in enumerate(value))
+            return (kind, len(value)), [*items, *_attributes(value)]
         if kind is FunctionType and trust.is_users(value):
             self._attributes |= (names := _names(value))
             cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-            own = ("defaults", value.__defaults__), *vars(value).items()
+            defaults = ("defaults", (value.__defaults__, value.__kwdefaults__))
+            own = defaults, *vars(value).items()
             return value.__code__, _dotted((*cells, *own, *_globals(value.__globals__, names)))
         if kind is np.ndarray:
             return (value.shape, value.dtype, hash(value.tobytes())), ()
         if issubclass(kind, type):
-            members = vars(value).items() if trust.is_users(value) else ()
-            return value, _dotted(item for item in members if not item[0].startswith("_"))
-        if is_viewable(value) or kind in (slice, CellType, MethodType, partial):
-            named = getattr(value, "__dict__", {}).items() if is_viewable(value) else ()
-            hidden = () if named else (x for x in gc.get_referents(value) if x is not kind)
-            return kind, [*_dotted(named), *((f"<{i}>", x) for i, x in enumerate(hidden))]
+            return value, _dotted(_members(value))
+        if kind is CellType:
+            return kind, ((".cell_contents", x) for x in gc.get_referents(value))
+        if is_viewable(value):
+            return kind, _attributes(value)
+        if kind in (slice, MethodType, partial):
+            hidden = (x for x in gc.get_referents(value) if x is not kind)
+            return kind, ((f"<{i}>", x) for i, x in enumerate(hidden))
         if trust.is_immutable(value) and not issubclass(kind, Iterator):
             return (value if issubclass(kind, enum.Enum | np.dtype) else repr(value)), ()
         if issubclass(kind, ModuleType) or (callable(value) and trust.is_pure(value)):
@@ -138,6 +146,32 @@ def _dotted(parts: Parts) -> Parts:
     return [(f".{name}", part) for name, part in parts]
 
 
+def _attributes(value: Any) -> Parts:
+    kind = type(value)
+    slots = [(name, getattr(value, name, None)) for name in slots_of(kind)]
+    owner = [("__class__", kind)] if trust.is_users(kind) else []
+    return _dotted([*getattr(value, "__dict__", {}).items(), *slots, *owner])
+
+
+def _members(kind: type) -> Iterator[tuple[str, Any]]:
+    """The methods and the data that the user wrote in a class and in its bases."""
+    for depth, base in enumerate(filter(trust.is_users, kind.__mro__)):
+        for name, member in vars(base).items():
+            is_wrapper = isinstance(member, _WRAPPERS)
+            codes = (
+                [getattr(member, n, None) for n in ("fget", "fset", "func", "__func__")]
+                if is_wrapper
+                else [member]
+            )
+            for position, part in enumerate(codes):
+                if type(part) is FunctionType:
+                    is_own = trust.is_users(part) and not is_generated(part)
+                else:
+                    is_own = not (is_wrapper or name.startswith(("__", "_abc_")) or is_field(part))
+                if is_own:
+                    yield "__base__." * depth + name + "'" * position, part
+
+
 def _names(function: FunctionType) -> set[str]:
     return {name for code in nested_code(function.__code__) for name in code.co_names}
 
@@ -145,65 +179,7 @@ def _names(function: FunctionType) -> set[str]:
 def _globals(space: dict[str, Any], names: Collection[str]) -> Parts:
     """Those that have been read or assigned. Asking a view for others would guard them."""
     is_users = type(space) is GlobalsView or trust.is_users_module(space.get("__name__"))
-    return sorted((n, x) for n, x in dict.items(space) if is_users and n in names)
-
-
-def names_in(steps: Iterable[dis.Instruction]) -> set[str]:
-    found: set[str] = set()
-    for step in steps:
-        if step.opcode in (*dis.hasname, *dis.haslocal, *dis.hasfree):
-            found.update(step.argval if type(step.argval) is tuple else [step.argval])
-        elif hasattr(step.argval, "co_names"):
-            found.update(name for code in nested_code(step.argval) for name in code.co_names)
-    return found
-
-
-@operation
-def snapshots(trace: Trace) -> dict[int, Node]:
-    return {number: snapshot(value) for number, value in trace.contents().items()}
-
-
-def spoil(array: Array, path: str, block: str) -> None:
-    """Any later use of `array` is an error."""
-    array._memory = Memory(array._memory.value)
-    array._memory.refusal = UnsupportedError(
-        f"{path!r} was assigned in {block}, and cannot keep its old value for the other units",
-        "Give it a new array of the same shape and dtype, or store into it with x[...] = values.",
-    )
-
-
-@operation
-def keep_where_skipped(
-    condition: Condition, before: Variables, values: dict[int, Node], after: Variables, block: str
-) -> None:
-    """A variable that a block assigned keeps its old value for the units that skipped the block."""
-    live, kept = p.current_trace().memories(), dict[int, Hashable]()
-    for path, reference in after.objects.items():
-        new, old, array = after.arrays[path], before.arrays.get(path), reference()
-        start = f"{path}'s start"
-        same = new == old and before.arrays.get(start) == after.arrays.get(start)
-        if array is None or same or (old is None and path not in before.numbers):
-            continue
-        memory, shape = live[new.memory], new.geometry.shape
-        is_own = new.memory not in values and new.geometry.covers(memory.size)
-        fits = old is None or (old.dtype == new.dtype and old.geometry.shape == shape)
-        was = old or before.plain[path]
-        is_scalar = condition.rest is None or condition.rest.shape in ((), shape)
-        if (
-            not (is_own and fits and is_scalar)
-            or start in before.arrays
-            or kept.get(new.memory, was) != was
-        ):
-            spoil(array, path, block)
-        elif new.memory not in kept:
-            kept[new.memory] = was
-            previous = (
-                build.at_addresses(values[old.memory], shape, old.geometry.address)
-                if old
-                else build.broadcast(p.read(p.converted(before.numbers[path], new.dtype)), shape)
-            )
-            chosen = build.where(
-                build.all_of(condition.nodes(shape)), memory.read(new.geometry), previous
-            )
-            order = sorted(range(len(shape)), key=lambda axis: -new.geometry.strides[axis])
-            memory.value = build.transpose(chosen, order)
+    return [
+        (n, _Assigned(x) if type(space) is GlobalsView and space.is_assigned(n) else x)
+        for n, x in sorted(item for item in dict.items(space) if is_users and item[0] in names)
+    ]

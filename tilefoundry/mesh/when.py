@@ -1,12 +1,11 @@
 """Blocks that only some units run."""
 
-import sys
 from contextlib import ExitStack
 from typing import Any
 
 from tilefoundry._jit.dtypes import BOOL
+from tilefoundry.mesh.skipping import guard_statement
 from tilefoundry.mesh.units import Block, tracing
-from tilefoundry.mesh.variables import Variables, keep_where_skipped, snapshots
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.registry import operation
 from tilefoundry.tracing.conditions import Condition
@@ -25,17 +24,7 @@ class when(Block):
         self._condition = condition
 
     def _open(self, stack: ExitStack) -> None:
-        trace, frame = tracing("tf.when"), sys._getframe(2)
+        trace = tracing("tf.when")
         condition = as_condition(self._condition)
-        if not condition.guard and condition.rest is None:
-            return
-        before, values = Variables(trace, frame, None), snapshots(trace)
-
-        def close(failure: Any, *_: Any) -> None:
-            if failure is None:
-                keep_where_skipped(
-                    condition, before, values, Variables(trace, frame, None), "tf.when"
-                )
-
-        stack.push(close)
-        stack.enter_context(trace.inside(trace.scope, condition))
+        if condition.guard or condition.rest is not None:
+            guard_statement(stack, trace, condition, "tf.when")

@@ -17,7 +17,7 @@ from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.elementwise import check_cast, delivered, select
 from tilefoundry.namespace.registry import aliasing, implements, outside, unsupported
 from tilefoundry.tracing.geometry import memory_order
-from tilefoundry.tracing.scalars import concrete, pinned
+from tilefoundry.tracing.scalars import pinned
 
 
 def shape_of(spelling: Any) -> Shape:
@@ -106,7 +106,7 @@ def counting(length: int) -> Array:
 @implements(np.arange)
 def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
     bounds = (0, start, step) if stop is None else (start, stop, step)
-    whole = all(type(concrete(bound)) is int for bound in bounds)
+    whole = all(p.is_weak(bound) and p.dtype_of(bound) is int for bound in bounds)
     if not whole or _dtype(dtype, I64) not in (I64, dtypes.I32, F64):
         return outside(np.arange, bounds, {"dtype": dtype}, "np.arange with traced bounds")
     first, _, step = bounds

@@ -142,7 +142,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) ->
 def _compare_integers(ufunc: np.ufunc, a: Any, b: Any) -> Array:
     """NumPy compares integers by value, even those that no one dtype holds."""
     name = ufunc.__name__
-    a, b = (p.cast(x, I64) if type(x) is Array and x._is_weak else x for x in (a, b))
+    a, b = (p.cast(x, I64) if type(x) is Array and p.is_weak(x) else x for x in (a, b))
     for position, (array, other) in enumerate(((a, b), (b, a))):
         if p.is_weak(other) and not p.is_weak(array):
             low, high = dtypes.extremes(I64 if array.dtype == BOOL else array.dtype)

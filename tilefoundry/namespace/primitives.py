@@ -42,6 +42,7 @@ def read(array: Array) -> Node:
     if array._trace is not current_trace():
         raise escaped()
     memory, geometry = array._memory.resolve(array._geometry)
+    array._trace.refuse_closed(geometry)
     return memory.read(geometry)
 
 
@@ -81,7 +82,9 @@ def view(array: Any, make_view: Callable[[NDArray], NDArray], writeable: bool = 
 
 def is_weak(value: Any) -> bool:
     """Python's numbers take their dtype from the arrays beside them."""
-    return value._is_weak if type(value) is Array else type(concrete(value)) in (int, float)
+    if type(value) is Array:
+        return value._is_weak and value.dtype.kind != "b"
+    return type(concrete(value)) in (int, float)
 
 
 def is_host_scalar(value: Any) -> bool:
@@ -150,7 +153,7 @@ def adopted(real: Any) -> Array:
 
 def dtype_of(value: Any) -> Any:
     """A dtype, or the class of a weak number."""
-    if type(value) is Array and value._is_weak:
+    if type(value) is Array and is_weak(value):
         return float if value.dtype.kind == "f" else int
     return type(concrete(value)) if is_weak(value) else value.dtype
 
@@ -330,4 +333,4 @@ def values(array: Array, aliased: bool) -> NDArray:
     )
 
 
-DISPATCH.update({"values": values, "is_weak": is_weak})
+DISPATCH["values"] = values

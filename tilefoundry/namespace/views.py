@@ -13,7 +13,7 @@ from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import axis_order
 from tilefoundry.namespace.elementwise import computed
-from tilefoundry.namespace.registry import aliasing, implements, lends_memory
+from tilefoundry.namespace.registry import aliasing, implements, lends_memory, unsupported
 from tilefoundry.tracing.memory import Memory
 from tilefoundry.tracing.scalars import concrete, pinned
 
@@ -148,10 +148,14 @@ def _sharing(function: Any) -> None:
             spans = [memory.span for memory in (ours, theirs) if memory]
             if not all(spans):
                 return False
+            if any(memory and memory.is_copy for memory in (ours, theirs)):
+                raise unsupported(f"np.{function.__name__} of a byte-swapped or packed array")
             if ours and theirs:
                 _guard_distance(ours, theirs)
             else:
                 p.current_trace().cannot_cache("asks where an array from untraced code lies")
+        if any(type(x) is Array and x._geometry.offset.variables for x in (a, b)):
+            raise unsupported(f"np.{function.__name__} of a view at a traced index")
         return bool(function(first, second, *([] if max_work is None else [pinned(max_work)])))
 
     share.__name__ = function.__name__

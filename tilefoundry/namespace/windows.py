@@ -15,7 +15,7 @@ from tilefoundry._jit.layouts.index import Expr, counter
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.tracing.geometry import Geometry
-from tilefoundry.tracing.integers import Forms, folded, is_affine, is_ever
+from tilefoundry.tracing.integers import Forms, decided, folded, is_affine, is_ever
 
 _MOST_ALIGNMENT = 64
 
@@ -38,6 +38,8 @@ def moved_window(array: Array, parts: tuple[Any, ...]) -> tuple[Array, tuple[Any
         )
     geometry, axis, fixed = array._geometry, 0, list[Any]()
     for part in parts:
+        if is_moving(part) and type(part) is slice and not _keeps_length(part, array.shape[axis]):
+            part = _in_this_trip(part)
         if is_moving(part):
             geometry = _narrowed(geometry, axis, part)
             part = slice(None) if type(part) is slice else 0
@@ -56,6 +58,34 @@ def _bound(value: Any) -> Node:
             "Use + - * // %, min and max of integers.",
         )
     return folded(p.current_trace(), build.cast(p.read(array), I64))
+
+
+def _keeps_length(part: slice, extent: int) -> bool:
+    """False if NumPy is known to give some unit or trip another length."""
+    if part.start is None or part.stop is None:
+        return False
+    trace, ends = p.current_trace(), (_bound(part.start), _bound(part.stop))
+    start, stop = map(Forms(trace).of, ends)
+    if (stop - start).terms:
+        return False
+    if min(start.lo, stop.lo) >= 0 and max(start.hi, stop.hi) <= extent:
+        return True
+    limits = ("less", -extent), ("greater", extent)
+    clipped = [build.compared(op, end, limit) for end in ends for op, limit in limits]
+    crosses = build.apply("not_equal", *(build.compared("less", end, 0) for end in ends))
+    return not is_ever(trace, build.any_of([*clipped, crosses]))
+
+
+def _in_this_trip(part: slice) -> slice:
+    """With plain bounds, if all units agree on them."""
+    ends = [part.start, part.stop]
+    for side, end in enumerate(ends):
+        if type(end) is Array:
+            known = decided(p.current_trace(), _bound(end), "the length of a slice changes")
+            if known is None:
+                return part
+            ends[side] = int(known)
+    return slice(ends[0], ends[1], part.step)
 
 
 def _narrowed(geometry: Geometry, axis: int, part: Any) -> Geometry:
@@ -109,6 +139,7 @@ def _narrowed(geometry: Geometry, axis: int, part: Any) -> Geometry:
             )
     what = f"a slice of length {length}" if is_slice else "an index"
     cause = f"{what} is out of bounds for axis {axis} with size {extent}"
+    cause += ", and one that moves cannot be clipped" * is_slice
     if last < first:
         raise BadIndexError(cause)
     p.refuse_if(build.any_of(faults), BadIndexError, cause)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 
 from tilefoundry._jit.errors import UnsupportedError
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Node
+from tilefoundry._jit.graph.node import Node, loaded_variable
 from tilefoundry.array import Array, escaped
 from tilefoundry.interop.of_numpy import NUMPY
 from tilefoundry.tracing import trust
@@ -32,6 +33,12 @@ if TYPE_CHECKING:
 _UNSET = object()
 
 
+def _contents(shadow: Any) -> list[Any]:
+    if type(shadow) is CellType:
+        return gc.get_referents(shadow)
+    return [*shadow, *(shadow.values() if isinstance(shadow, dict) else ())]
+
+
 class Effects:
     """Writes the launcher's last lines, which build each value anew from the call's results."""
 
@@ -46,9 +53,19 @@ class Effects:
         self._untraced_arrays: dict[str, Any] = {}
         self._stand_ins: set[int] = set()
         self._lines: list[str] = []
+        self._first_contents: dict[int, list[Any]] = {}
         trace.held += self.originals, self._copies, self._watches, self._untraced_arrays
+        trace.held.append(self._first_contents)
+        trace.is_changed = self._is_changed
+
+    def _is_changed(self, shadow: Any) -> bool:
+        """Whether the function has written the stand-in of a container or of a cell."""
+        if (first := self._first_contents.get(id(shadow))) is None:
+            return False
+        return list(map(id, first)) != list(map(id, _contents(shadow)))
 
     def watch_sequence(self, source: str, shadow: list[Any] | deque[Any]) -> None:
+        self._first_contents[id(shadow)] = _contents(shadow)
         before = list(shadow)
 
         def replay() -> Iterator[str]:
@@ -67,6 +84,7 @@ class Effects:
         self._watches.append((source, replay))
 
     def watch_set(self, source: str, shadow: set[Any]) -> None:
+        self._first_contents[id(shadow)] = _contents(shadow)
         before = shadow.copy()
 
         def replay() -> Iterator[str]:
@@ -77,6 +95,7 @@ class Effects:
         self._watches.append((source, replay))
 
     def watch_dict(self, source: str, shadow: dict[Any, Any]) -> None:
+        self._first_contents[id(shadow)] = _contents(shadow)
         before = dict(shadow)
 
         def replay() -> Iterator[str]:
@@ -97,6 +116,8 @@ class Effects:
             yield f"object.__setattr__({source}, {self.names.name(name)}, {self._text(value)})"
 
     def watch_cell(self, source: str, shadow: CellType) -> None:
+        self._first_contents[id(shadow)] = _contents(shadow)
+
         def contents() -> Any:
             try:
                 return shadow.cell_contents
@@ -121,6 +142,7 @@ class Effects:
     def copied(self, source: str, original: Any, copy_source: str, memory: Memory) -> None:
         """The function got a copy of an array that kernels cannot address."""
         self._copies.append((source, original, copy_source, memory))
+        memory.is_copy = True
 
     def finish(self, returned: Any, untraced: UntracedCode) -> tuple[Launcher, list[str]]:
         """The launcher, and the lines that follow its run."""
@@ -295,7 +317,8 @@ class _ResultArrays:
                 )
             library = memory.inputs[0].library if memory.inputs else self.library
             backwards = min(geometry.strides, default=0) < 0
-            if geometry.offset.variables or (backwards and not library.has_negative_strides):
+            trace.refuse_closed(geometry)
+            if backwards and not library.has_negative_strides:
                 self._compact(variable, array, memory, geometry)
             else:
                 by_memory.setdefault(memory, []).append((variable, array, geometry))
@@ -359,8 +382,11 @@ class _ResultArrays:
             or geometry != Geometry.dense(geometry.shape)
             or not array._writeable
         ):
-            where = (
-                f"{geometry.shape}, {geometry.strides}, {geometry.offset.const}, {array._writeable}"
-            )
+            offset = str(geometry.offset.const)
+            if geometry.loaded and (moving := loaded_variable([geometry.offset])):
+                steps = self._result(build.copy(geometry.loaded.read(Geometry.dense(()))), ())
+                offset += f" + {geometry.offset.terms[moving]} * int({steps})"
+            where = f"{geometry.shape}, {geometry.strides}, {offset}, {array._writeable}"
             text = f"{self.trace.guards.names.name(library.view)}({base}, {where})"
-        self._lines.append(f"{variable} = {library.scalar(text) if array._is_scalar else text}")
+        text = library.scalar(text) if array._is_scalar else text
+        self._lines.append(f"{variable} = {text}{'.item()' * array._is_weak}")

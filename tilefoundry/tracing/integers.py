@@ -162,14 +162,14 @@ def table(trace: Trace, node: Node, now: bool = False) -> NDArray | None:
     return np.asarray(tables.tabulated(node, tables.grids(ranges)))
 
 
-def decided(trace: Trace, node: Node) -> NDArray | None:
+def decided(trace: Trace, node: Node, why: str = "Python reads its counter") -> NDArray | None:
     """The value of a scalar on which all units agree. It may pin the trips that it depends on."""
     for now in (False, True):
         values = table(trace, node, now)
         if values is not None and (values == values.flat[0]).all():
             for var in (tables.static_variables(folded(trace, node)) or ()) if now else ():
                 if var in trace.counters:
-                    trace.counters[var].pinned = "Python reads its counter"
+                    trace.counters[var].pinned = why
             return np.full(node.shape, values.flat[0], node.dtype)
     return None
 
@@ -195,6 +195,9 @@ def refuse_if(trace: Trace, wrong: Node, fault: Fault) -> None:
     """Raises the fault now if it is certain, and has the kernels look for it if it is possible."""
     found = is_ever(trace, wrong)
     if found:
-        raise fault.error(fault.cause)
+        error = fault.error(fault.cause)
+        if trace.scope:  # a handler would run for every unit, and too early in a loop
+            trace.refusal = error
+        raise error
     if found is None:
         trace.checks.append(Node(Kind.CHECK, (_under(trace.conditions, wrong),), (), BOOL, fault))

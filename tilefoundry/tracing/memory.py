@@ -79,6 +79,7 @@ class Memory:
         self.inputs: list[Input] = []
         self.merged: tuple[Memory, int] | None = None  # now part of that memory, at that offset
         self.ever_written = False
+        self.is_copy = False  # of an array that kernels cannot address
         self.exposed = False  # NumPy holds a view of it, so writes must not wait
 
     def resolve(self, geometry: Geometry) -> tuple[Memory, Geometry]:

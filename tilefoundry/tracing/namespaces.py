@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilefoundry._jit.dtypes import SHORT_NAME
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop.of_numpy import NUMPY
 from tilefoundry.tracing import trust
+from tilefoundry.tracing.bytecode import is_called
 from tilefoundry.tracing.objects import SuperView
 from tilefoundry.tracing.randomness import is_generator_class, refuse_blind_shuffle
 from tilefoundry.tracing.scalars import concrete
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _MODULE_NAMES: tuple[str, ...] = ("__name__", "__package__", "__spec__")
 _ABSENT = object()
+_SCALAR_TYPES = {int, float, *(dtype.type for dtype in SHORT_NAME)}
 
 
 def _specimen(value: Any) -> Any:
@@ -71,10 +74,11 @@ def _choosing(builtin: Callable[..., Any], ufunc: np.ufunc, beats: np.ufunc) -> 
         return result
 
     def choose(*values: Any, **options: Any) -> Any:
-        trace, arrays = active_trace(), [x for x in values if type(x) is Array]
-        on_scalars = len(values) > 1 and arrays and not any(array.shape for array in arrays)
+        items = values[0] if len(values) == 1 and type(values[0]) in (list, tuple) else values
+        trace, arrays = active_trace(), [x for x in items if type(x) is Array]
+        on_scalars = len(items) > 1 and arrays and not any(array.shape for array in arrays)
         if trace and trace.scope and on_scalars and not options:
-            return reduce(pair, values)
+            return reduce(pair, items)
         return builtin(*values, **options)
 
     return choose
@@ -84,6 +88,21 @@ _BUILTINS |= {
     "min": _choosing(min, np.minimum, np.less),
     "max": _choosing(max, np.maximum, np.greater),
 }
+
+
+def _converting(value: Any, watcher: Watcher) -> Any:
+    """`np.float32(m.t)` cannot read its argument. A type that is not called must stay itself."""
+    is_type = watcher.trace.scope and type(value) is type and value in _SCALAR_TYPES
+    if not is_type or not is_called(sys._getframe(2)):
+        return value
+
+    def convert(*args: Any, **options: Any) -> Any:
+        is_traced = len(args) == 1 and not options and type(args[0]) is Array
+        if is_traced and not (args[0].shape and value in (int, float)):
+            return DISPATCH["convert"](value, *args)
+        return value(*args, **options)
+
+    return convert
 
 
 def _class_of(array: Array) -> type:
@@ -137,17 +156,17 @@ class GlobalsView(dict[str, Any]):
     def __getitem__(self, name: str) -> Any:
         """Code that is not traced may have assigned the real global since the last read."""
         now = self.real.get(name, _ABSENT)
-        if self._read_from.get(name, now) is not now and not self._is_assigned(name):
+        if self._read_from.get(name, now) is not now and not self.is_assigned(name):
             del self[name], self.read[name], self._read_from[name]
             if self.watcher.untraced.has_changed():  # rather than another thread
                 self.watcher.trace.cannot_cache(f"uses a class whose code assigns {name}")
-        return super().__getitem__(name)
+        return _converting(super().__getitem__(name), self.watcher)
 
-    def _is_assigned(self, name: str) -> bool:
+    def is_assigned(self, name: str) -> bool:
         return super().get(name, _ABSENT) is not self.read.get(name, _ABSENT)
 
     def may_assign(self, name: str) -> None:
-        self.watcher.untraced.shared.may_assign(self.real, name, partial(self._is_assigned, name))
+        self.watcher.untraced.shared.may_assign(self.real, name, partial(self.is_assigned, name))
 
     def __missing__(self, name: str) -> Any:
         watcher, guards = self.watcher, self.watcher.guards
@@ -252,7 +271,7 @@ class ModuleView:
             watcher.trace.cannot_cache(
                 f"uses {module.__name__}.{name}, whose state cannot be guarded"
             )
-        return watcher.library_member(value)
+        return _converting(watcher.library_member(value), watcher)
 
     def __setattr__(self, name: str, value: Any) -> None:
         watcher, module = object.__getattribute__(self, "_tf_parts")

@@ -16,12 +16,22 @@ from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import DType, NDArray
 from tilefoundry._jit.errors import BadValueError, LimitError, TileFoundryError, UnsupportedError
 from tilefoundry._jit.graph import build, reference
-from tilefoundry._jit.graph.node import Graph, Kind, Node, Parameter, Scope, memory_of, ordered
+from tilefoundry._jit.graph.node import (
+    Graph,
+    Kind,
+    Node,
+    Parameter,
+    Scope,
+    memory_of,
+    open_axes,
+    ordered,
+)
 from tilefoundry._jit.graph.simplify import prune_carries
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Var
 from tilefoundry._jit.layouts.mesh import Topology
 from tilefoundry._jit.units.reveal import reveal_units
+from tilefoundry._jit.units.states import leaves_mesh
 from tilefoundry.interop.library import Library
 from tilefoundry.interop.of_numpy import NUMPY, refuse_special
 from tilefoundry.tracing.conditions import Condition
@@ -65,6 +75,7 @@ class Trace:
         self.literals: set[Any] = {0, 1, -1, 2, 0.5, np.inf, -np.inf}
         self.uncached_because: str | None = None
         self.before_fallback: Callable[[], None] = lambda: None  # set by the watcher
+        self.is_changed: Callable[[Any], bool] = lambda stand_in: False  # likewise
         self.runs_each_operation = False
         self.operations = 0
         # What each parameter is: real memory, the text of a number, or a private constant.
@@ -84,7 +95,7 @@ class Trace:
         self.counters: dict[Var, Counter] = {}  # of the open loops
         self.moving_views: WeakValueDictionary[int, Array] = WeakValueDictionary()
         self.notes: dict[str, None] = {}  # for the plan
-        self.refusal: TileFoundryError | None = None  # met where it could not be raised
+        self.refusal: TileFoundryError | None = None  # met where it could be lost or caught
         self.held: list[Any] = [self.inputs, self.guards.values]  # containers of real arrays
 
     @contextmanager
@@ -127,6 +138,13 @@ class Trace:
             yield
         finally:
             self.scope, self.conditions = outer
+
+    def refuse_closed(self, geometry: Geometry) -> None:
+        """A view that moves with a coordinate means nothing once its mesh has ended."""
+        if variables := geometry.offset.variables:
+            closed = variables - {axis.var for axis in open_axes(self.scope)}
+            if any(var.name.startswith("unit") for var in closed):
+                raise leaves_mesh("a mesh axis", None)
 
     def cannot_cache(self, reason: str) -> None:
         """The function will be traced on every call. Its kernels stay cached."""
@@ -237,6 +255,7 @@ class Trace:
 
     def write(self, memory: Memory, geometry: Geometry, value: Node) -> None:
         memory, geometry = memory.resolve(geometry)
+        self.refuse_closed(geometry)
         while memory.span and not memory.is_written and (others := self._overlapping(memory)):
             parts = [memory, *others]
             first = min(parts, key=_extent)
@@ -331,8 +350,9 @@ class Trace:
         if self.scope or self.conditions:
             raise UnsupportedError(
                 f"a mesh, tf.when or tf.range cannot hold code that {reason}",
-                "Choose with np.where or tf.when, join conditions with & and |, "
-                "and convert with tf.cast.",
+                "Python cannot branch on, count to or print a value that depends on the data or "
+                "the unit. Choose with np.where or tf.when, join conditions with & and |, loop "
+                "with tf.range, and convert with tf.cast.",
             )
         self.cannot_cache(reason)
         if not self.may_run:

@@ -28,6 +28,7 @@ import numpy as np
 from tilefoundry.array import Array
 from tilefoundry.interop import library_of
 from tilefoundry.tracing import trust
+from tilefoundry.tracing.bytecode import nested_code
 from tilefoundry.tracing.objects import slots_of
 from tilefoundry.tracing.scalars import Scalar
 from tilefoundry.tracing.sharing import SharedState
@@ -37,13 +38,6 @@ _IGNORED_MEMBERS = ("__repr__", "__str__", "_abc_impl")
 MOST_REACHED = 1000
 # Builtins whose effect lies outside the function, or that reach state by a computed name.
 _UNGUARDABLE = frozenset({"print", "input", "open", "globals", "eval", "exec", "__import__"})
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
 
 
 def _names(code: CodeType) -> frozenset[str]:
@@ -177,7 +171,7 @@ class UntracedCode:
             self._guard_function(value)
         elif not (
             (trust.is_immutable(value) and type(value) is not Scalar)
-            or _is_field(value)
+            or is_field(value)
             or (callable(value) and trust.is_pure(value))
         ):
             self.trace.cannot_cache(f"uses a class whose code can reach a {type(value).__name__}")
@@ -233,7 +227,7 @@ class UntracedCode:
             )
 
     def _guard_function(self, function: FunctionType) -> None:
-        generated = function.__code__.co_qualname.startswith("__create_fn__")  # by dataclasses
+        generated = is_generated(function)
         # One that the function itself defines already runs on views.
         if function in self._visited or generated or type(function.__globals__) is not dict:
             return
@@ -286,7 +280,12 @@ def _may_share(a: Any, b: Any) -> bool:
     return a is b
 
 
-def _is_field(value: Any) -> bool:
+def is_generated(function: FunctionType) -> bool:
+    """By `dataclasses`."""
+    return function.__code__.co_qualname.startswith("__create_fn__")
+
+
+def is_field(value: Any) -> bool:
     return (
         isinstance(value, MemberDescriptorType | GetSetDescriptorType)
         or type(value).__name__ == "_tuplegetter"

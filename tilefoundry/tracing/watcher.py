@@ -23,6 +23,7 @@ from tilefoundry.interop import library_of
 from tilefoundry.interop.library import Library
 from tilefoundry.interop.of_numpy import NUMPY, is_addressable, refuse_special
 from tilefoundry.tracing import trust
+from tilefoundry.tracing.bytecode import nested_code
 from tilefoundry.tracing.effects import Effects
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.namespaces import GlobalsView, ModuleView
@@ -36,7 +37,7 @@ from tilefoundry.tracing.randomness import (
 )
 from tilefoundry.tracing.scalars import Scalar, concrete, is_number, on_host
 from tilefoundry.tracing.trace import Trace
-from tilefoundry.tracing.untraced import UntracedCode, nested_code
+from tilefoundry.tracing.untraced import UntracedCode
 
 _MOST_NUMBERS = 64
 _MOST_ITEMS = 2048
@@ -113,7 +114,7 @@ class Watcher:
                 error.add_note("Under tf.jit, code that is not traced gets arrays read-only.")
             if not isinstance(error, TileFoundryError) or self._may_have_written:
                 self._want_plain_numbers()  # a stand-in may itself be the cause
-                if self.trace.may_run:
+                if self.trace.may_run and not self.trace.refusal:
                     self._settle(error)
             raise
 
@@ -157,6 +158,10 @@ class Watcher:
         if not self.trace.uncached_because:  # then no view has got out
             self.trace.held += self.held_by_views
         return ending
+
+    def known(self, value: Any) -> Any:
+        """The stand-in for `value`, if it has one by now."""
+        return self._seen[id(value)][2] if id(value) in self._seen else None
 
     def remember(self, value: Any, source: str, stand_in: Any) -> Any:
         self._seen[id(value)] = source, value, stand_in

@@ -1,0 +1,121 @@
+"""Traced scalars that stand for Python's numbers, as coordinates and loop counters do."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.dtypes import F64, I64
+from tilefoundry._jit.errors import BadOverflowError, BadValueError, TileFoundryError
+from tilefoundry.array import DISPATCH, Array
+from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.registry import implements, operation
+from tilefoundry.tracing.integers import Forms
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift")
+_GROWTH: dict[str, Callable[[Any, Any], Any]] = {
+    "mul": operator.mul,
+    "pow": operator.pow,
+    "lshift": lambda a, b: a * np.exp2(b),
+}
+
+
+class BadDivisionError(TileFoundryError, ZeroDivisionError):
+    pass
+
+
+def weak(array: Array) -> Array:
+    array._is_scalar = array._is_weak = True
+    return array
+
+
+def is_python(value: Any) -> bool:
+    return value._is_weak if type(value) is Array else type(value) is bool or p.is_weak(value)
+
+
+def _is_small(value: Any) -> bool:
+    if type(value) is not Array:
+        return bool(abs(value) < 2**31)
+    form = Forms(p.current_trace()).of(p.read(value))
+    return max(-form.lo, form.hi) < 2**31
+
+
+def _refuse_overflow(value: Any) -> None:
+    cause = "a Python integer that the kernel computes does not fit in 64 bits"
+    p.refuse_if(p.read(~(abs(value) < 2.0**63)), BadOverflowError, cause)
+
+
+@operation
+def _as_in_python(name: str, *operands: Any) -> Any:
+    """`operands` are in the written order."""
+    if name in (*_ARITHMETIC, "neg", "pos", "abs"):
+        operands = tuple(
+            x if p.is_weak(x) else weak(p.cast(x, I64)) if type(x) is Array else int(x)
+            for x in operands
+        )
+    if name in ("truediv", "floordiv", "mod") and (is_zero := operands[1] == 0) is not False:
+        p.refuse_if(p.read(p.as_array(is_zero)), BadDivisionError, "division by zero")
+    result = _UFUNCS[name](*operands)
+    is_safe = name not in _GROWTH or result.dtype != I64
+    if not is_safe and not (name == "mul" and all(map(_is_small, operands))):
+        _refuse_overflow(_GROWTH[name](*(p.converted(x, F64) for x in operands)))
+    return weak(result)
+
+
+@implements("convert")
+def converted(kind: type, value: Array) -> Array:
+    """`kind(value)`, for `int`, `float` and NumPy's scalar types."""
+    if kind is float:
+        return weak(p.cast(value, F64))
+    dtype = dtypes.supported(np.dtype(kind))
+    if kind is int and not np.can_cast(value.dtype, I64):
+        wide = p.cast(value, F64)
+        p.refuse_if(p.read(wide != wide), BadValueError, "cannot convert float NaN to integer")
+        _refuse_overflow(wide)
+    result = p.cast(p.converted(value, dtype), dtype)
+    result._is_scalar = not result.shape
+    return weak(result) if kind is int else result
+
+
+def _overload(method: str, name: str, order: int) -> None:
+    usual = getattr(Array, method)
+
+    def operate(self: Array, *others: Any) -> Any:
+        if self._is_weak and all(map(is_python, others)):
+            return _as_in_python(name, *(self, *others)[::order])
+        return usual(self, *others)
+
+    setattr(Array, method, operate)
+
+
+_UFUNCS: dict[str, Any] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+for _name in _UFUNCS:
+    for _side, _order in (("", 1), ("i", 1), ("r", -1)):
+        if hasattr(Array, f"__{_side}{_name}__"):
+            _overload(f"__{_side}{_name}__", _name, _order)
+DISPATCH["is_weak"] = is_python
