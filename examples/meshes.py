@@ -1,4 +1,4 @@
-"""Meshes over any levels. Each function adds to every element the number of the unit that holds it."""
+"""Meshes over any levels. Each function adds to an element the number of the unit that holds it."""
 
 import numpy as np
 

@@ -230,7 +230,10 @@ class Array(NDArrayOperatorsMixin):
         return self * other if self._is_scalar else _in_place(np.multiply)(self, other)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return self._axis(other) if hasattr(self, "_axis") else np.matmul(other, self)
+        return self._axis(other) if hasattr(self, "_axis") else _matmul(other, self)
+
+    def __matmul__(self, other: Any) -> Any:
+        return _matmul(self, other) if self._is_weak else super().__matmul__(other)
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
@@ -269,6 +272,14 @@ class Array(NDArrayOperatorsMixin):
 
     def fill(self, value: Any) -> None:
         self[...] = value
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    if any(type(x) is Array and x._is_weak for x in (a, b)):
+        raise BadValueError(
+            "`@` splits an extent over an axis of a mesh", "Write N @ m.a, with the axis as it is."
+        )
+    return np.matmul(a, b)
 
 
 def _unpickled(values: NDArray, gpu: int | None) -> Array:

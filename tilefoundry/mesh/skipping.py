@@ -45,6 +45,7 @@ class Skippable:
         self._trace, self._frame, self._names = trace, frame, body.names - body.temporaries
         self._condition, self._name, self._location = condition, name, user_location()
         self._before, self._values = Variables(trace, frame, self._names), _snapshots(trace)
+        self._stood_for = {memory.number: memory.stands_for for memory in trace.doubles}
 
     def left_early(self) -> UnsupportedError:
         return UnsupportedError(
@@ -111,6 +112,17 @@ class Skippable:
                 )
                 order = sorted(range(len(shape)), key=lambda axis: -new.geometry.strides[axis])
                 memory.value = build.transpose(chosen, order)
+                if old and not old.is_scalar:
+                    self._note_double(memory, old.memory, path)
+
+    def _note_double(self, memory: Memory, old: int, path: str) -> None:
+        memory.stands_for = {old, *self._stood_for.get(old, ())}
+        memory.if_either_is_written = UnsupportedError(
+            f"{path!r} was assigned in {self._name}, so for some units it shares memory "
+            "with its old array, and one of them is written",
+            "Start it as a copy.",
+        )
+        self._trace.doubles.add(memory)
 
 
 def guard_statement(stack: ExitStack, trace: Trace, condition: Condition, name: str) -> None:

@@ -159,7 +159,7 @@ class Mesh(Block):
         )
         stack.enter_context(trace.inside(scope))
         stack.callback(setattr, trace, "levels", trace.levels)
-        trace.levels = opened
+        trace.levels, trace.last_mesh = opened, scope.location
         units = Units(axes, tuple(range(axis.extent) for axis in axes))
         for key in self._key:
             units = units[key]

@@ -44,7 +44,7 @@ def _is_small(value: Any) -> bool:
 
 def _refuse_overflow(value: Any) -> None:
     cause = "a Python integer that the kernel computes does not fit in 64 bits"
-    p.refuse_if(p.read(~(abs(value) < 2.0**63)), BadOverflowError, cause)
+    p.refuse_if(p.read(abs(value) >= 2.0**63), BadOverflowError, cause)
 
 
 @operation

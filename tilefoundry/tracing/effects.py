@@ -317,7 +317,7 @@ class _ResultArrays:
                 )
             library = memory.inputs[0].library if memory.inputs else self.library
             backwards = min(geometry.strides, default=0) < 0
-            trace.refuse_closed(geometry)
+            trace.refuse_closed(geometry, trace.last_mesh)
             if backwards and not library.has_negative_strides:
                 self._compact(variable, array, memory, geometry)
             else:

@@ -74,6 +74,9 @@ class Memory:
         self.axes = () if value.kind is Kind.BUFFER else open_axes(current_origin().scope)
         self.is_placed = value.kind is Kind.RESHARD
         self.refusal: TileFoundryError | None = None  # of any use
+        # Those that this one still is, for the units that skipped the block that assigned it.
+        self.stands_for: set[int] = set()
+        self.if_either_is_written: TileFoundryError | None = None
         self.pending: _Write | None = None
         self.span: Span | None = None
         self.inputs: list[Input] = []

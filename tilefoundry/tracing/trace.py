@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import DType, NDArray
-from tilefoundry._jit.errors import BadValueError, LimitError, TileFoundryError, UnsupportedError
+from tilefoundry._jit.errors import (
+    BadValueError,
+    LimitError,
+    Location,
+    TileFoundryError,
+    UnsupportedError,
+)
 from tilefoundry._jit.graph import build, reference
 from tilefoundry._jit.graph.node import (
     Graph,
@@ -90,10 +97,12 @@ class Trace:
         self._positions = count()
         self.scope: Scope | None = None
         self.levels: tuple[Topology, ...] = ()  # of the open meshes
+        self.last_mesh: Location | None = None
         self.conditions: tuple[Condition, ...] = ()
         self.checks: list[Node] = []
         self.counters: dict[Var, Counter] = {}  # of the open loops
         self.moving_views: WeakValueDictionary[int, Array] = WeakValueDictionary()
+        self.doubles: WeakSet[Memory] = WeakSet()  # those that stand for others
         self.notes: dict[str, None] = {}  # for the plan
         self.refusal: TileFoundryError | None = None  # met where it could be lost or caught
         self.held: list[Any] = [self.inputs, self.guards.values]  # containers of real arrays
@@ -139,12 +148,12 @@ class Trace:
         finally:
             self.scope, self.conditions = outer
 
-    def refuse_closed(self, geometry: Geometry) -> None:
+    def refuse_closed(self, geometry: Geometry, location: Location | None = None) -> None:
         """A view that moves with a coordinate means nothing once its mesh has ended."""
         if variables := geometry.offset.variables:
             closed = variables - {axis.var for axis in open_axes(self.scope)}
             if any(var.name.startswith("unit") for var in closed):
-                raise leaves_mesh("a mesh axis", None)
+                raise leaves_mesh("a mesh axis", location)
 
     def cannot_cache(self, reason: str) -> None:
         """The function will be traced on every call. Its kernels stay cached."""
@@ -256,6 +265,7 @@ class Trace:
     def write(self, memory: Memory, geometry: Geometry, value: Node) -> None:
         memory, geometry = memory.resolve(geometry)
         self.refuse_closed(geometry)
+        self._part_from_doubles(memory)
         while memory.span and not memory.is_written and (others := self._overlapping(memory)):
             parts = [memory, *others]
             first = min(parts, key=_extent)
@@ -271,6 +281,18 @@ class Trace:
         memory.ever_written = True
         if memory.exposed:
             self.flush("writes an array that untraced code can see")
+
+    def _part_from_doubles(self, written: Memory) -> None:
+        """A write cannot reach, for only some units, an array that is another for the rest."""
+        for double in self.doubles:
+            if written.number in double.stands_for:
+                double.refusal = double.if_either_is_written
+        if written.stands_for and written.stands_for & self.memories().keys():
+            gc.collect()
+            if written.stands_for & self.memories().keys() and (
+                error := written.if_either_is_written
+            ):
+                raise UnsupportedError(error.cause, error.remedy)
 
     def home(self) -> tuple[Library, int | None]:
         """The library and the device of the results."""
