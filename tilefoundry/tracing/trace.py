@@ -128,7 +128,7 @@ class Trace:
             raise LimitError(
                 f"the trace has reached {self.operations} operations; "
                 f"the limit is {MOST_OPERATIONS}",
-                "A Python loop is unrolled: decorate its body instead.",
+                "A Python loop is unrolled: use tf.range, or decorate its body instead.",
             )
 
     def memories(self) -> dict[int, Memory]:
