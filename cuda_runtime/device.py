@@ -3,17 +3,19 @@
 import ctypes
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from cuda.bindings import driver
 
 from tilefoundry._cuda_runtime.errors import CudaError, checked
+from tilefoundry._cuda_runtime.tensor_maps import TensorMap
 
 _DEFAULT_SHARED_BYTES = 48 << 10
 _IDLE_POOL_BYTES = 4 << 30
+_KEPT_TENSOR_MAPS = 512  # for each kernel
 _Attribute = driver.CUdevice_attribute
 
 _started = _forked = False
@@ -66,15 +68,17 @@ class Device:
 
     def __init__(self, ordinal: int) -> None:
         handle = checked(driver.cuDeviceGet(ordinal))
-        major, minor = (
+        major, minor, multiprocessors = (
             checked(driver.cuDeviceGetAttribute(attribute, handle))
             for attribute in (
                 _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
                 _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+                _Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
             )
         )
         self.ordinal = ordinal
         self.capability: int = 10 * major + minor
+        self.multiprocessors: int = multiprocessors
         self.name: str = checked(driver.cuDeviceGetName(128, handle)).partition(b"\0")[0].decode()
         self._context = checked(driver.cuDevicePrimaryCtxRetain(handle))
         self._context_id = int(self._context)
@@ -145,6 +149,7 @@ class Device:
         ctas: int,
         threads: int,
         shared_bytes: int,
+        maps: Sequence[TensorMap] = (),
     ) -> Callable[..., None]:
         """A function of the stream and the kernel's arguments, which are eight bytes each."""
         if cubin not in self._functions:
@@ -159,14 +164,22 @@ class Device:
         idle: list[tuple[Any, int]] = []
         call, start = self.call, driver.cuLaunchKernel
 
+        @lru_cache(maxsize=_KEPT_TENSOR_MAPS)
+        def encoded(number: int, address: int) -> tuple[int, Any]:
+            descriptor = call(driver.cuTensorMapEncodeTiled, *maps[number].encoding(address))
+            return descriptor.getPtr(), descriptor
+
         def launch(stream: int, *arguments: Any) -> None:
             try:
                 block, pointers = idle.pop()
             except IndexError:
-                block = (ctypes.c_uint64 * (2 * size))()
+                block = (ctypes.c_uint64 * (2 * size + len(maps)))()
                 pointers = ctypes.addressof(block) + 8 * size
-                block[size:] = list(range(ctypes.addressof(block), pointers, 8))
+                block[size : 2 * size] = list(range(ctypes.addressof(block), pointers, 8))
             pack(block, 0, *arguments)
+            if maps:
+                held = [encoded(i, arguments[tensor.argument]) for i, tensor in enumerate(maps)]
+                block[2 * size :] = [pointer for pointer, _ in held]
             call(start, function, ctas, 1, 1, threads, 1, 1, shared_bytes, stream, pointers, 0)
             idle.append((block, pointers))
 

@@ -11,7 +11,6 @@ from functools import cached_property
 from itertools import count
 from typing import TypeAlias, TypeVar
 
-from tilefoundry._jit import schedules
 from tilefoundry._jit.errors import UnsupportedError
 from tilefoundry._jit.fusion.fuse import fuse, strided_base
 from tilefoundry._jit.fusion.group import Group
@@ -25,7 +24,10 @@ from tilefoundry._jit.layouts.index import Var
 from tilefoundry._jit.layouts.mesh import UnplaceableError
 from tilefoundry._jit.lowering.lower import lower
 from tilefoundry._jit.packing import pack
+from tilefoundry._jit.products.attention import fuse_attention
+from tilefoundry._jit.products.gemm import tile_products
 from tilefoundry._jit.regions import place_region
+from tilefoundry._jit.schedules import place
 from tilefoundry._jit.target import Target
 
 Stage = TypeVar("Stage")
@@ -169,7 +171,10 @@ def make_plan(graph: Graph, target: Target, strict: bool = False) -> Plan:
     graph, notes = _dumped("traced", graph), list[str]()
     graph = simplify.drop_placements(graph, lambda _: not target.is_gpu)
     while True:
-        simple = simplify.expand_products(graph, target)
+        simple = simplify.share_equal_nodes(graph)
+        if target.is_gpu:
+            simple = tile_products(fuse_attention(simple, target), target)
+        simple = simplify.expand_products(simple, target)
         simple = split_long_reductions(simple, target)
         simple = _dumped("simplified", simplify.share_equal_nodes(simple))
         try:
@@ -209,10 +214,8 @@ def _steps(
                 raise _UnplacedError(part.region, str(error)) from None
         else:
             for step in fuse(part.exported, part.is_given):
-                yield (
-                    launch(schedules.place(step, target))
-                    if isinstance(step, Group)
-                    else Product(step)
+                yield from (
+                    map(launch, place(step, target)) if isinstance(step, Group) else [Product(step)]
                 )
 
 

@@ -18,6 +18,17 @@ class Target:
     name: str
     vector_bytes: int
     shared_bytes: int
+    capability: int = 0
+    multiprocessors: int = 132
+
+    @property
+    def is_hopper(self) -> bool:
+        """Whether it has WGMMA, which later cards do not."""
+        return self.name == "sm_90a"
+
+    @property
+    def has_fast_doubles(self) -> bool:
+        return self.capability in (80, 90, 100)
 
     @property
     def is_gpu(self) -> bool:
@@ -41,4 +52,4 @@ def target_named(name: str) -> Target:
         raise BadValueError(
             f"unknown target {name!r}", "Use 'cpu', or 'sm_80' or later, such as 'sm_90a'."
         )
-    return Target(name, 16, 1024 * _SHARED_KIB.get(int(match[1]), _LEAST_SHARED_KIB))
+    return Target(name, 16, 1024 * _SHARED_KIB.get(int(match[1]), _LEAST_SHARED_KIB), int(match[1]))

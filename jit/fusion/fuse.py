@@ -74,8 +74,10 @@ def _survey(nodes: list[Node], is_given: Callable[[Node], bool]) -> dict[Node, _
             s.overwriter for s in sources if s.overwriter and s.overwriter.serial > node.serial
         ]
         overwriter = min(later, key=lambda update: update.serial, default=None)
-        if node.kind is Kind.REDUCE:
-            found[node] = _Upstream(_LOAD_COST, node, overwriter)
+        if node.kind in (Kind.REDUCE, Kind.TILED):
+            found[node] = _Upstream(
+                _LOAD_COST, node if node.kind is Kind.REDUCE else None, overwriter
+            )
             continue
         own = cost_of(node.detail) if node.kind is Kind.MAP else 0
         reductions = (s.reduction for s in sources if s.reduction and s.reduction.size == node.size)
@@ -145,9 +147,12 @@ class _Fusion:
         if node.kind is Kind.REDUCE and node not in group.unrolled:
             admitted = group.admit(node, indices[0])
             assert admitted
-        if node.kind is Kind.GATHER:
-            group.gathered.add(node.inputs[0])
-            self._need(node.inputs[0], group.lead)
+        if node.kind is Kind.TILED:
+            group.product = node
+            group.open &= not node.detail.stores_itself
+        for source in {Kind.GATHER: node.inputs[:1], Kind.TILED: node.inputs}.get(node.kind, ()):
+            group.gathered.add(source)
+            self._need(source, group.lead)
         group.computed[node] = indices
         group.operations += len(indices) * (node.kind is Kind.MAP)
         for at in indices:
@@ -163,6 +168,9 @@ class _Fusion:
             return True
         if upstream.overwriter and any(g.lead < self._lead(upstream.overwriter) for g in uses):
             return False
+        if node.kind is Kind.TILED:
+            (group, at), *others = accesses
+            return not (others or node.detail.stores_itself) and group.follows(node, at) is not None
         if len(accesses) > _MOST_ACCESSES or any(g.operations > _MOST_OPERATIONS for g in uses):
             return False
         if any(divisions(at) > _MOST_DIVISIONS for _, at in accesses):
@@ -223,6 +231,10 @@ class _Fusion:
         if group in uses and (root.kind is Kind.UPDATE or list(uses[group]) != [at]):
             return False
         if root.kind is Kind.UPDATE and len(root.inputs) > 2:
+            return False
+        if root.kind is Kind.TILED and (
+            root.detail.stores_itself or group.follows(root, at) is None
+        ):
             return False
         upstream = self.upstream[stored_value(root)]
         overwriter = None if root.kind is Kind.UPDATE else upstream.overwriter

@@ -68,6 +68,7 @@ class Group:
     gathered: set[Node] = field(default_factory=set)  # read at positions that data decides
     unrolled: set[Node] = field(default_factory=set)  # short reductions, written out in full
     operations: int = 0
+    product: Node | None = None  # a tiled one, of which the rest is the epilogue
 
     @classmethod
     def over(cls, shape: Shape, lead: int) -> "Group":
@@ -100,6 +101,8 @@ class Group:
         """Whether each row can compute its own element of `reduction`. If so, settles the rows."""
         length, inner = prod(reduced_shape(reduction)), reduces_last_axis(reduction)
         used = variables(at)
+        if self.product:
+            return False
         if self.columns is not None:
             fits = (extent(self.columns), self.columns_are_inner) == (length, inner)
             return fits and used.isdisjoint(self.columns) and extent(self.rows) <= reduction.size
@@ -117,6 +120,23 @@ class Group:
             return False
         self.columns, self.columns_are_inner = columns, inner
         return True
+
+    def follows(self, product: Node, at: Index) -> dict[Var, Expr] | None:
+        """Its axes in the coordinates of `product`, if it could be that node's epilogue."""
+        if self.columns is not None or self.product not in (None, product):
+            return None
+        found = dict.fromkeys(self.axes, ZERO)
+        for expr, position in zip(at, ix.identity(product.shape), strict=True):
+            for atom, weight in expr.terms.items():
+                digit, size = position // abs(weight) % (atom.hi + 1), 1
+                while isinstance(atom, ix.Division) and (inner := atom.operand.as_atom()):
+                    size *= atom.divisor if atom.symbol == "//" else 1
+                    atom = inner
+                if not isinstance(atom, Var) or atom not in found:
+                    return None
+                found[atom] += digit * size
+        is_inverse = ix.substituted(at, found) == ix.identity(product.shape)
+        return found if is_inverse and extent(self.axes) == product.size else None
 
     def operands(self, node: Node, at: Index) -> list[tuple[Node, Index]]:
         """What computing `node` at `at` needs."""

@@ -32,7 +32,8 @@ class Kind(enum.Enum):
     VIEW = "view"  # the input at other coordinates: Index. Out of range, the value is arbitrary
     COPY = "copy"  # the same values in memory of their own
     REDUCE = "reduce"  # keeps the reduced axes, with extent 1: Reduction
-    DOT = "dot"  # (..., m, k) by (..., k, n), with equal batch shapes
+    DOT = "dot"  # (..., m, k) by (..., k, n) in equal batches, plus any third: a TiledMma, if any
+    TILED = "tiled"  # products, computed a tile at a time from the inputs' memory: Tiled
     GATHER = "gather"  # a view whose Index also has the variable LOADED, which is the second input
     UPDATE = "update"  # the first input, with the second stored into it: Store
     RESHARD = "reshard"  # the same values on other units: Reshard
@@ -185,7 +186,9 @@ class Node:
         return np.frombuffer(self.detail, self.dtype)[0]
 
     def operands(self, at: Index) -> list[tuple[Node, Index]]:
-        """What its element at `at` is computed from, apart from what a gather fetches."""
+        """What its element at `at` is computed from, apart from what it fetches itself."""
+        if self.kind is Kind.TILED:
+            return []
         if self.kind is Kind.VIEW:
             at = compose(self.detail, self.shape, at)
         return [(source, at) for source in self.inputs[self.kind is Kind.GATHER :]]

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.graph.node import Kind, Node, Parameter, Store, listing, memory_of
+from tilefoundry._jit.graph.windows import Window
 from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.fragments import operand_placements
 from tilefoundry._jit.layouts.index import Guard, Index, Var
 from tilefoundry._jit.layouts.mesh import Mesh
 from tilefoundry._jit.layouts.placement import Placement, Storage
+from tilefoundry._jit.layouts.tiled_mma import TiledMma
 
 
 @dataclass
@@ -35,11 +39,16 @@ class Arguments:
 
 
 class Home(NamedTuple):
-    """Where a memory lies. In shared memory each row has `padding` further elements."""
+    """Where a memory lies. In shared memory each row has `padding` further elements.
+
+    With a `swizzle`, a tile is cut into panels that many bytes wide, whose 16-byte pieces are
+    permuted as the tensor cores and the copy engine expect.
+    """
 
     placement: Placement
     storage: Storage
     padding: int = 0
+    swizzle: int = 0
 
 
 def bank_padding(tile: Node) -> int:
@@ -59,6 +68,7 @@ class Write(NamedTuple):
     store: Store | None = None
     loaded: Node | None = None
     copy: Home | None = None
+    inside: Guard = ()  # elsewhere the value is zero
 
     @property
     def operands(self) -> tuple[Node, ...]:
@@ -77,10 +87,11 @@ class Write(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """One loop nest. It computes every value of a point before it stores any."""
+    """One loop nest, over the points that meet `guard`. A point computes all before it stores."""
 
     placement: Placement
     writes: tuple[Write, ...]
+    guard: Guard = ()
 
 
 class Reduce(NamedTuple):
@@ -96,22 +107,55 @@ class Reserve(NamedTuple):
     memory: Node
 
 
+class Multiply(NamedTuple):
+    """Sums matrix products into `result`, which is in registers as `mma` has its accumulator."""
+
+    result: Node
+    terms: tuple[tuple[Node, Node], ...]
+    mma: TiledMma
+    adds: bool  # to what `result` holds
+    location: Location | None
+
+
+class Fetch(NamedTuple):
+    """The copy engine fills a swizzled tile."""
+
+    tile: Node
+    window: Window
+    location: Location | None
+
+
+class Drain(NamedTuple):
+    """The copy engine stores a swizzled tile, if `guard` holds, while the threads go on."""
+
+    tile: Node
+    window: Window
+    guard: Guard
+    location: Location | None
+
+
 class Repeat(NamedTuple):
-    """A CTA stops at the first trip that fails `guard`. `staged` copies run `stages` - 1 ahead."""
+    """A CTA stops at the first trip that fails `guard`.
+
+    Copies run `stages` - 1 trips ahead: the `staged` by all threads, the `fetched` by a producer.
+    """
 
     trips: Var
     guard: Guard
     steps: tuple[Step, ...]
     staged: tuple[Sweep, ...] = ()
     stages: int = 1
+    fetched: tuple[Fetch, ...] = ()
 
 
-Step: TypeAlias = Sweep | Reduce | Reserve | Repeat
+Leaf: TypeAlias = Sweep | Reduce | Multiply | Reserve | Fetch | Drain
+Step: TypeAlias = Sweep | Reduce | Multiply | Reserve | Drain | Repeat
 
 
-def flattened(steps: Sequence[Step]) -> Iterator[Sweep | Reduce | Reserve]:
+def flattened(steps: Sequence[Step]) -> Iterator[Leaf]:
     for step in steps:
         if isinstance(step, Repeat):
+            yield from step.fetched
             yield from flattened(step.staged + step.steps)
         else:
             yield step
@@ -130,6 +174,9 @@ class Placed:
     fills: tuple[Node, ...] = ()  # memory that is global and wholly written
     asked: frozenset[Node] = frozenset()  # memory whose storage the author chose
     by_hand: bool = False  # fusion has not already ruled out races in global memory
+    cluster: int = 1  # CTAs that run together, and share what they both fetch
+    residents: int = 1  # CTAs that a multiprocessor should have registers for
+    only_if: tuple[Node, bool] | None = None  # it does nothing unless this flag is so
 
     @property
     def written(self) -> set[Node]:
@@ -140,16 +187,31 @@ class Placed:
                 found |= {memory_of(w.memory) for w in step.writes if self.home_of(w) is None}
             elif isinstance(step, Reduce) and step.node not in self.homes:
                 found.add(step.node)
+            elif isinstance(step, Drain):
+                found.add(step.window.memory)
         return found
+
+    def is_common_to_cluster(self, exprs: Iterable[ix.Expr]) -> bool:
+        mesh, rank = self.mesh, ix.counter("rank", self.cluster)
+        number = ix.counter("cluster", mesh.ctas // self.cluster).expr * self.cluster + rank.expr
+        digits = {a.var: mesh.coordinate(a) for p in self.placements for a in p.mesh.axes}
+        return rank not in ix.variables(
+            e.substitute(digits).substitute({mesh.cta: number}) for e in exprs
+        )
 
     def home_of(self, write: Write) -> Home | None:
         home = write.copy or self.homes.get(memory_of(write.memory))
         return home if home and home.storage is not Storage.GMEM else None
 
-    @property
+    @cached_property
     def placements(self) -> list[Placement]:
-        steps = (step for step in flattened(self.steps) if not isinstance(step, Reserve))
-        placements = [step.placement for step in steps]
+        placements = []
+        for step in flattened(self.steps):
+            if isinstance(step, Sweep | Reduce):
+                placements.append(step.placement)
+            elif isinstance(step, Multiply):
+                result = self.homes[step.result].placement
+                placements += operand_placements(step.mma, result, step.terms[0][0].shape)
         return list(dict.fromkeys(placements + [home.placement for home in self.homes.values()]))
 
     def __str__(self) -> str:
@@ -162,4 +224,10 @@ class Placed:
                 lines.append(f"sweep {step.placement} into {targets}")
             elif isinstance(step, Reduce):
                 lines.append(f"reduce {step.placement} over {step.node.detail.axes}")
+            elif isinstance(step, Multiply):
+                lines.append(f"multiply {step.result.shape} by {step.mma}")
+            elif isinstance(step, Fetch | Drain):
+                lines.append(
+                    f"{type(step).__name__.lower()} {step.tile.shape} at {step.window.corner}"
+                )
         return "\n".join([*lines, listing(values)])

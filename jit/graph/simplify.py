@@ -104,7 +104,7 @@ def expand_products(graph: Graph, target: Target) -> Graph:
     """A product becomes a sum over broadcast operands, unless BLAS will take it."""
 
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
-        if node.kind is not Kind.DOT:
+        if node.kind is not Kind.DOT or (node.detail and region_of(node.scope)):
             return build.rebuilt(node, inputs)
         wide = dtypes.widened(node.dtype)
         work = prod(inputs[0].shape[-2:]) * node.shape[-1]

@@ -94,8 +94,10 @@ class Builder:
             return self.primitive(op, BOOL if row.gives_bool else dtype, *values, detail=spelling)
         return spelling(*values)
 
-    def allocate(self, stem: str, dtype: DType, size: int, storage: Storage) -> ir.Buffer:
-        self.locals.append(ir.Buffer(self.name(stem), dtype, size, storage))
+    def allocate(
+        self, stem: str, dtype: DType, size: int, storage: Storage, swizzle: int = 0
+    ) -> ir.Buffer:
+        self.locals.append(ir.Buffer(self.name(stem), dtype, size, storage, swizzle=swizzle))
         return self.locals[-1]
 
     def load(self, buffer: ir.Buffer, offset: Expr, guard: Guard = ()) -> Value:

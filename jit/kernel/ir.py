@@ -12,8 +12,9 @@ from typing import Any, TypeAlias
 
 from tilefoundry._jit.dtypes import SHORT_NAME, DType
 from tilefoundry._jit.errors import Location
+from tilefoundry._jit.layouts.atoms import Atom
 from tilefoundry._jit.layouts.index import Expr, Guard, Var, counter
-from tilefoundry._jit.layouts.mesh import Mesh
+from tilefoundry._jit.layouts.mesh import WARPGROUP, Mesh
 from tilefoundry._jit.layouts.placement import Storage
 
 LANE = "lane"
@@ -48,20 +49,27 @@ class Register:
 
 @dataclass(frozen=True)
 class Buffer:
-    """`size` elements, of which the first lies `skew` elements past a 16-byte boundary."""
+    """`size` elements, of which the first lies `skew` elements past a 16-byte boundary.
+
+    With a `swizzle`, the 16-byte pieces in each row of that many bytes are permuted.
+    """
 
     name: str
     dtype: DType
     size: int
     storage: Storage
     skew: int = 0
+    swizzle: int = 0
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
     def __repr__(self) -> str:
-        return f"{self.name}:{self.storage!r} {SHORT_NAME[self.dtype]}[{self.size}]+{self.skew}"
+        return (
+            f"{self.name}:{self.storage!r} {SHORT_NAME[self.dtype]}[{self.size}]+{self.skew}"
+            + f" swizzled {self.swizzle}" * bool(self.swizzle)
+        )
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,7 @@ class Let:
 
     var: Var
     value: Expr | Register
+    is_uniform: bool = False  # within a warp, and worth telling the compiler
 
     def __str__(self) -> str:
         return f"{self.var} = {self.value}"
@@ -161,6 +170,8 @@ class AsyncCopy:
 class Commit:
     """Closes a group of asynchronous copies."""
 
+    is_bulk: bool = False
+
     def __str__(self) -> str:
         return "commit"
 
@@ -235,11 +246,137 @@ class IfAny:
         return f"if any {self.condition.name}:"
 
 
-Nested: TypeAlias = Loop | Phase | IfAny
+@dataclass(frozen=True)
+class Fence:
+    """The tensor cores and the copy engine will see this thread's stores to shared memory."""
+
+    def __str__(self) -> str:
+        return "fence"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """An operand in a swizzled tile. `panel` is the distance between the tile's panels."""
+
+    buffer: Buffer
+    offset: Expr
+    panel: int
+    is_transposed: bool  # its rows run along k
+
+    def __repr__(self) -> str:
+        return f"{self.buffer.name}[{self.offset}]" + ".T" * self.is_transposed
+
+
+@dataclass(frozen=True)
+class Mma:
+    """One atom. Value `v` of its accumulator is `accumulator[offset + slots[v]]`."""
+
+    atom: Atom
+    a: Matrix | tuple[Register, ...]
+    b: Matrix | tuple[Register, ...]
+    accumulator: Buffer
+    offset: Expr
+    slots: tuple[int, ...]
+    adds: bool
+    location: Location | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        sign = "+=" if self.adds else "="
+        return f"{self.accumulator.name}[{self.offset}] {sign} {self.a} @ {self.b} by {self.atom}"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A warpgroup starts all its atoms, and then waits for them."""
+
+    accumulator: Buffer
+    body: list[Statement]
+
+    def __str__(self) -> str:
+        return "batch:"
+
+
+@dataclass(frozen=True)
+class Ring:
+    """Stages that a producer fills and consumers empty, with barriers for each of some groups."""
+
+    stage: Var
+    groups: int
+    first_barrier: int
+
+
+@dataclass(frozen=True)
+class Signal:
+    """On a group's present stage. The producer may `claim` it, and say that it will send `nbytes`.
+
+    A consumer may `await` that, and `release` it. Either may `advance` to the next stage.
+    """
+
+    op: str
+    ring: Ring
+    group: int = 0
+    nbytes: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.ring.stage}.{self.group}" + f" {self.nbytes}" * bool(self.nbytes)
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A buffer from `start` on as (planes, rows, columns), to be copied a `box` at a time."""
+
+    name: str
+    buffer: Buffer
+    start: int
+    extents: tuple[int, int, int]
+    strides: tuple[int, int]
+    box: tuple[int, int]
+    swizzle: int
+
+
+@dataclass(frozen=True)
+class BulkCopy:
+    """One box. With a `claim` it goes into `tile`, in every CTA of the cluster if `is_shared`.
+
+    Without one it leaves `tile`, which is in use until the next `Drained`.
+    """
+
+    map: TensorMap
+    corner: tuple[Expr, ...]
+    tile: Buffer
+    offset: Expr
+    claim: Signal | None = None
+    is_shared: bool = False
+    location: Location | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        arrow = "~>" if self.claim is None else "<<~" if self.is_shared else "<~"
+        return f"{self.tile.name}[{self.offset}] {arrow} {self.map.buffer.name}{list(self.corner)}"
+
+
+@dataclass(frozen=True)
+class Drained:
+    """Waits until this thread's bulk copies have read `tile`."""
+
+    tile: Buffer
+
+    def __str__(self) -> str:
+        return f"wait for copies from {self.tile.name}"
+
+
+@dataclass(frozen=True)
+class Producer:
+    """A further warpgroup, of which one thread runs `body`."""
+
+    body: list[Statement]
+    rings: tuple[Ring, ...]
+    barriers: Buffer
+
+
+Nested: TypeAlias = Loop | Phase | Batch | IfAny
 Transfer: TypeAlias = Load | Store | AsyncCopy
-Statement: TypeAlias = (
-    Let | Compute | Assign | Transfer | Commit | Wait | Reserve | Barrier | Nested
-)
+Ordering: TypeAlias = Commit | Wait | Reserve | Barrier | Fence | Signal | Drained
+Statement: TypeAlias = Let | Compute | Assign | Transfer | Mma | BulkCopy | Ordering | Nested
 
 
 def walk(body: Sequence[Statement], depth: int = 0) -> Iterator[tuple[int, Statement]]:
@@ -253,6 +390,20 @@ def accesses(body: Sequence[Statement]) -> Iterator[Transfer]:
     return (statement for _, statement in walk(body) if isinstance(statement, Transfer))
 
 
+def touched(body: Sequence[Statement]) -> Iterator[tuple[Buffer, bool]]:
+    """The memory that threads, tensor cores or their bulk copies use, and whether they write it."""
+    for _, statement in walk(body):
+        match statement:
+            case Load(_, access) | Store(access) | AsyncCopy(access):
+                yield access.buffer, not isinstance(statement, Load)
+            case Mma(_, a, b):
+                yield from ((x.buffer, False) for x in (a, b) if isinstance(x, Matrix))
+            case BulkCopy(tensor, _, tile, _, None):
+                yield from ((tile, False), (tensor.buffer, True))
+            case Drained(tile):
+                yield tile, False
+
+
 @dataclass(frozen=True)
 class Kernel:
     name: str
@@ -263,10 +414,27 @@ class Kernel:
     private: tuple[Buffer, ...]
     shared: dict[Buffer, int]  # with their offsets in bytes
     body: list[Statement]
+    producer: Producer | None = None
+    cluster: int = 1
+    residents: int = 1  # CTAs that a multiprocessor should have registers for
+    only_if: tuple[Buffer, bool] | None = None
+
+    @property
+    def threads(self) -> int:
+        return self.mesh.threads + WARPGROUP * bool(self.producer)
+
+    @property
+    def statements(self) -> Iterator[Statement]:
+        return (s for _, s in walk([*self.body, *(self.producer.body if self.producer else ())]))
+
+    @property
+    def maps(self) -> tuple[TensorMap, ...]:
+        """They follow the arguments."""
+        return tuple({s.map: None for s in self.statements if isinstance(s, BulkCopy)})
 
     @property
     def written(self) -> set[Buffer]:
-        return {s.access.buffer for s in accesses(self.body) if isinstance(s, Store)}
+        return {buffer for buffer, writes in touched(self.body) if writes}
 
     @property
     def shared_bytes(self) -> int:
@@ -285,7 +453,13 @@ class Kernel:
         """Everything but the name."""
         lines = [f"{self.arguments} on {self.mesh}", *self.layouts, *map(repr, self.private)]
         lines += [f"{buffer} at {start}" for buffer, start in self.shared.items()]
-        return "\n  ".join(lines + ["  " * depth + str(s) for depth, s in walk(self.body)])
+        lines += ["  " * depth + str(s) for depth, s in walk(self.body)]
+        if self.producer:
+            lines += [
+                "producer:",
+                *("  " * depth + str(s) for depth, s in walk(self.producer.body, 1)),
+            ]
+        return "\n  ".join(lines)
 
     def __str__(self) -> str:
         return f"kernel {self.name}{self.text}"

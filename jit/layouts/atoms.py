@@ -15,13 +15,12 @@ from tilefoundry._jit.dtypes import DType
 from tilefoundry._jit.errors import BadTypeError, BadValueError, located
 from tilefoundry._jit.layouts.algebra import coalesce, concatenate
 from tilefoundry._jit.layouts.layout import Layout
-from tilefoundry._jit.layouts.mesh import WARP
+from tilefoundry._jit.layouts.mesh import WARP, WARPGROUP
 from tilefoundry._jit.layouts.nested import integer, parse_modes
 from tilefoundry._jit.layouts.placement import Storage
 
 _OLDEST_CAPABILITY = 80
 _REGISTER_BYTES = 4
-_WARPGROUP = 4 * WARP
 
 
 @dataclass(frozen=True)
@@ -161,10 +160,10 @@ def wgmma(
     return Atom(
         f"wgmma.mma_async.sync.aligned.m{m}n{n}k{k}.{c}.{a}.{b}",
         (m, n, k),
-        _WARPGROUP,
-        _input(a, m, k, _WARPGROUP, a_storage),
-        _input(b, n, k, _WARPGROUP, Storage.SMEM),
-        _accumulator(c, m, n, _WARPGROUP),
+        WARPGROUP,
+        _input(a, m, k, WARPGROUP, a_storage),
+        _input(b, n, k, WARPGROUP, Storage.SMEM),
+        _accumulator(c, m, n, WARPGROUP),
         min_capability=90,
         only_target="sm_90a",
     )

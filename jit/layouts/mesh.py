@@ -16,6 +16,7 @@ from tilefoundry._jit.layouts.layout import Layout, is_dense
 
 LEVELS = ("cta", "warpgroup", "warp", "thread")
 WARP = 32
+WARPGROUP = 4 * WARP
 MAX_THREADS = 1024
 MAX_CTAS = 2**31 - 1
 

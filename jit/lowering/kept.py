@@ -53,7 +53,7 @@ class Kept:
         size, aligned = prod(_shape(home)), 16 // node.dtype.itemsize
         size = size if stages == 1 else ceil_div(size, aligned) * aligned
         stem = "tile" if home.storage is Storage.SMEM else "held"
-        buffer = builder.allocate(stem, node.dtype, size * stages, home.storage)
+        buffer = builder.allocate(stem, node.dtype, size * stages, home.storage, home.swizzle)
         return cls(buffer, home, trip % stages * size)
 
     def offset(self, foreign: Mapping[MeshAxis, Expr], slots: Sequence[Expr]) -> Expr:
@@ -65,4 +65,13 @@ class Kept:
             )
             for digits in _digits(self.home)
         ]
-        return self.start + ix.address(coordinates, _shape(self.home))
+        shape = _shape(self.home)
+        if width := self.home.swizzle // self.buffer.dtype.itemsize:
+            coordinates[-2:] = coordinates[-1] // width, coordinates[-2], coordinates[-1] % width
+            shape[-2:] = shape[-1] // width, shape[-2], width
+        return self.start + ix.address(coordinates, shape)
+
+    @property
+    def panel(self) -> int:
+        """The elements in a panel of a swizzled tile."""
+        return _shape(self.home)[-2] * self.home.swizzle // self.buffer.dtype.itemsize

@@ -6,15 +6,28 @@ from dataclasses import replace
 from tilefoundry._jit.dtypes import I64
 from tilefoundry._jit.errors import LimitError
 from tilefoundry._jit.graph.node import Node, memory_of
-from tilefoundry._jit.graph.placed import Placed, Reduce, Repeat, Reserve, Step, Sweep
+from tilefoundry._jit.graph.placed import (
+    Drain,
+    Multiply,
+    Placed,
+    Reduce,
+    Repeat,
+    Reserve,
+    Step,
+    Sweep,
+    flattened,
+)
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
+from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, Expr, Var, as_expr
 from tilefoundry._jit.layouts.mesh import UnplaceableError
 from tilefoundry._jit.layouts.placement import Point, Storage
 from tilefoundry._jit.lowering import shared
 from tilefoundry._jit.lowering.kept import Kept
-from tilefoundry._jit.lowering.loops import first_point, nest
+from tilefoundry._jit.lowering.loops import first_point, lane_free, nest
+from tilefoundry._jit.lowering.pipeline import Pipeline
+from tilefoundry._jit.lowering.products import lower_product
 from tilefoundry._jit.lowering.reductions import lower_reduction
 from tilefoundry._jit.lowering.stores import store, storing_guard
 from tilefoundry._jit.lowering.values import Values
@@ -27,15 +40,24 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
     """`counters`, those of the host's loops, are the kernel's last arguments."""
     builder, mesh = Builder(target), placed.mesh
     given = [ir.Register(f"host_{var.name}", I64, 1) for var in counters]
-    axes = dict.fromkeys(a for p in placed.placements for a in p.mesh.axes if a.extent > 1)
-    builder.body += [
-        *map(ir.Let, counters, given),
-        *(ir.Let(a.var, mesh.coordinate(a)) for a in axes),
-    ]
     lowering = _Lowering(builder, placed)
     lowering.steps(placed.steps)
+    values, pipeline = lowering.values, lowering.pipeline
+    for tile in lowering.drained:
+        pipeline.wait_until_drained(values.kept[tile].buffer)
 
-    values, offsets = lowering.values, shared.allocate(builder.body, builder.locals)
+    axes = {a: False for p in placed.placements for a in p.mesh.axes} | dict.fromkeys(
+        sorted(values.uniform, key=str), True
+    )
+    lets = [*map(ir.Let, counters, given)]
+    lets += (
+        ir.Let(a.var, mesh.coordinate(a), uniform) for a, uniform in axes.items() if a.extent > 1
+    )
+    pipeline.body[:0] = [replace(let, is_uniform=False) for let in lets]
+    producer, reserved = pipeline.producer(), [*map(ir.Reserve, dict.fromkeys(pipeline.lasting))]
+    body = [*lets, *reserved, *builder.body, *reserved]
+    offsets = shared.allocate(body, builder.locals)
+    only_if = placed.only_if and (values.buffer(placed.only_if[0]), placed.only_if[1])
     kernel = ir.Kernel(
         name,
         mesh,
@@ -44,9 +66,13 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
         tuple(map(values.buffer, placed.fills)),
         tuple(buffer for buffer in builder.locals if buffer.storage is Storage.RMEM),
         offsets,
-        builder.body
+        body
         if mesh.threads == 1
-        else shared.with_barriers(builder.body, offsets, lowering.rings, placed.by_hand),
+        else shared.with_barriers(body, offsets, lowering.rings, placed.by_hand),
+        producer,
+        placed.cluster,
+        placed.residents,
+        only_if,
     )
     _check_footprint(kernel, values, target)
     return kernel
@@ -56,6 +82,8 @@ class _Lowering:
     def __init__(self, builder: Builder, placed: Placed) -> None:
         self.builder, self.placed, self.values = builder, placed, Values(builder, placed)
         self.rings: set[ir.Buffer] = set()
+        self.pipeline = Pipeline(self.values)
+        self.drained = [step.tile for step in flattened(placed.steps) if isinstance(step, Drain)]
 
     def steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -67,6 +95,12 @@ class _Lowering:
                     self._allocate(node)
                     lower_reduction(self.values, step)
                     self.values.stored.add(node)
+                case Multiply(result):
+                    self._allocate(result)
+                    lower_product(self.values, step)
+                    self.values.stored.add(result)
+                case Drain():
+                    self.pipeline.drain(step)
                 case Reserve(memory):
                     self._allocate(memory)
                     self.builder.body.append(ir.Reserve(self.values.kept[memory].buffer))
@@ -88,22 +122,37 @@ class _Lowering:
         values.copies |= copies
         for write in writes:
             self._allocate(memory_of(write.memory))
+            if write.memory in self.drained:
+                self.pipeline.wait_until_drained(values.kept[write.memory].buffer)
 
         def body(point: Point) -> None:
             # A unit that will not store must not read either: another may be storing there.
             own = storing_guard(values, writes[0], point) if len(writes) == 1 else ()
             reading = replace(point, guard=point.guard + own)
-            operands = [[values.at(node, reading) for node in write.operands] for write in writes]
+            operands = [[values.padded(x, reading, w.inside) for x in w.operands] for w in writes]
             for write, computed in zip(writes, operands, strict=True):
                 store(values, write, point, *computed)
 
-        with builder.phase(exclusive=all(not w.store or w.store.exclusive for w in writes)):
+        own = set(ix.axis_vars(sweep.placement.shape))
+        common = tuple(condition for condition in sweep.guard if not condition.variables & own)
+        with builder.phase(common, all(not w.store or w.store.exclusive for w in writes)):
             point, counters, _ = first_point(builder, sweep.placement)
-            nest(builder, point, counters, body)
+            guard = ix.compose(
+                tuple(c for c in sweep.guard if c not in common), point.placement.shape, point.index
+            )
+            nest(builder, replace(point, guard=point.guard + lane_free(guard)), counters, body)
+        if any(home and home.swizzle for home in map(self.placed.home_of, writes)):
+            builder.body.append(ir.Fence())
 
     def _repeat(self, repeat: Repeat) -> None:
         builder, trips = self.builder, repeat.trips
+        if repeat.staged and min(repeat.stages, trips.extent) == 1:
+            repeat = repeat._replace(steps=repeat.staged + repeat.steps, staged=())
         ahead = min(repeat.stages, trips.extent) - 1 if repeat.staged else 0
+        stage = ix.counter(builder.name("stage"), repeat.stages)
+        for tile, *_ in repeat.fetched:
+            self._allocate(tile, repeat.stages, stage.expr)
+            self.values.stored.add(tile)
         staged = [write.memory for sweep in repeat.staged for write in sweep.writes]
         for memory in staged:
             self._allocate(memory, ahead + 1, trips.expr)
@@ -121,13 +170,20 @@ class _Lowering:
             fetch(as_expr(first))
         counter = Var(builder.name("n"), trips.lo, trips.hi)
         guard = tuple(condition.substitute({trips: counter.expr}) for condition in repeat.guard)
+        fences = [ir.Fence()] * any(self.placed.homes[memory].swizzle for memory in staged)
+        outer, self.pipeline.body = self.pipeline.body, [ir.Let(trips, counter.expr)]
         with builder.block(ir.Loop(counter, 1, [], collective=True, guard=guard)):
             if ahead:  # the barrier also frees the stage that the last trip read
-                builder.body += [ir.Wait(ahead - 1), ir.Barrier()]
+                builder.body += [ir.Wait(ahead - 1), *fences, ir.Barrier()]
                 fetch(counter.expr + ahead)
             builder.body.append(ir.Let(trips, counter.expr))
             self.values.stored.update(staged)
             self.steps(repeat.steps)
+            if repeat.fetched:
+                self.pipeline.feed(repeat.fetched, stage, builder.body)
+        if len(self.pipeline.body) > 1:
+            outer.append(ir.Loop(counter, 1, self.pipeline.body, guard=guard))
+        self.pipeline.body = outer
         if ahead:
             builder.body += [ir.Wait(0), ir.Barrier()]
 

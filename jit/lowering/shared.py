@@ -8,6 +8,8 @@ from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.packing import pack
 
+_SWIZZLE_PERIOD = 1024  # bytes
+
 
 class Touch(NamedTuple):
     buffer: ir.Buffer
@@ -19,17 +21,15 @@ def _touches(statement: ir.Statement) -> set[Touch]:
     exclusive = isinstance(statement, ir.Phase) and statement.exclusive
     writer = id(statement) if exclusive else None
     return {
-        Touch(s.access.buffer, False, None)
-        if isinstance(s, ir.Load)
-        else Touch(s.access.buffer, True, writer)
-        for s in ir.accesses([statement])
-        if s.access.buffer.storage is not Storage.RMEM
+        Touch(buffer, writes, writer if writes else None)
+        for buffer, writes in ir.touched([statement])
+        if buffer.storage is not Storage.RMEM
     }
 
 
 def _used(body: Sequence[ir.Statement]) -> set[ir.Buffer]:
     reserved = {s.buffer for _, s in ir.walk(body) if isinstance(s, ir.Reserve)}
-    return reserved | {s.access.buffer for s in ir.accesses(body)}
+    return reserved | {buffer for buffer, _ in ir.touched(body)}
 
 
 def _phases(body: Sequence[ir.Statement]) -> Iterator[set[ir.Buffer]]:
@@ -50,8 +50,9 @@ def allocate(body: Sequence[ir.Statement], order: Sequence[ir.Buffer]) -> dict[i
     for step, used in enumerate(_phases(body)):
         for buffer in used:
             lifetimes[buffer] = lifetimes.get(buffer, (step, step))[0], step
-    shared = (b for b in order if b in lifetimes and b.storage is Storage.SMEM)
-    return pack({buffer: (buffer.nbytes, *lifetimes[buffer]) for buffer in shared}, alignment=16)
+    shared = [b for b in order if b in lifetimes and b.storage is Storage.SMEM]
+    alignment = _SWIZZLE_PERIOD if any(buffer.swizzle for buffer in shared) else 16
+    return pack({buffer: (buffer.nbytes, *lifetimes[buffer]) for buffer in shared}, alignment)
 
 
 def with_barriers(

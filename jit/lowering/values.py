@@ -9,10 +9,12 @@ from tilefoundry._jit.graph.node import (
     starts_empty,
 )
 from tilefoundry._jit.graph.placed import Placed
+from tilefoundry._jit.graph.windows import source_of
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Guard, Index, unproven
+from tilefoundry._jit.layouts.mesh import MeshAxis
 from tilefoundry._jit.layouts.placement import Point, Storage
 from tilefoundry._jit.lowering.kept import Kept
 from tilefoundry._jit.lowering.loops import lane_free
@@ -25,6 +27,7 @@ class Values:
         self.written = {placed.arguments.of(memory) for memory in placed.written}
         self.kept: dict[Node, Kept] = {}  # by memory
         self.copies: dict[Node, Kept] = {}  # by version
+        self.uniform: set[MeshAxis] = set()  # axes that choose a warpgroup's operands
         self.stored: set[Node] = set()  # by the steps so far
 
     def argument(self, node: Node) -> ir.Buffer | ir.Register:
@@ -59,6 +62,17 @@ class Values:
                 self.builder.location = top[0].location or self.builder.location
                 known[top] = self._compute(*top, [known[operand] for operand in operands], point)
         return known[wanted]
+
+    def padded(self, node: Node, point: Point, inside: Guard) -> Value:
+        """Zero where `inside`, in the coordinates of `node`, fails."""
+        inside = lane_free(unproven(ix.compose(inside, node.shape, point.index)))
+        if not inside:
+            return self.at(node, point)
+        source = source_of(node, point.index, self.is_stored)
+        if source is None or memory_of(source[0]) in self.kept:
+            return self.builder.holds(inside).select(self.at(node, point), 0)
+        offset = ix.address(source[1], source[0].shape)
+        return self.builder.load(self.buffer(source[0]), offset, point.guard + inside)
 
     def _compute(self, node: Node, index: Index, operands: list[Value], point: Point) -> Value:
         builder = self.builder

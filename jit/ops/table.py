@@ -176,6 +176,7 @@ _row(np.degrees, exact=False, f=lambda x: x.apply("rad2deg"))
 
 # Steps of the ops above and of reductions. Traced programs do not hold these.
 _row(_fma, "fma", f=("fma({0}, {1}, {2})", "llvm.fma"))
+_row(np.exp2, "estimated_exp2", f=("estimated_exp2({0})", vector_math.exp2))
 _row(_truncated_divide, "truncated_divide", i=("{0} / {1}", "sdiv"), u=("{0} / {1}", "udiv"))
 _row(np.fmod, "truncated_remainder", i=("{0} % {1}", "srem"), u=("{0} % {1}", "urem"))
 _row(np.left_shift, "shift_left_in_range", iu=("({U}){0} << {1}", "shl"))

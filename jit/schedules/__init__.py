@@ -2,12 +2,19 @@
 
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.graph.placed import Placed
-from tilefoundry._jit.schedules import columns, elementwise, rows, transposed
+from tilefoundry._jit.products.gemm import Gemm
+from tilefoundry._jit.schedules import attention, columns, elementwise, gemm, rows, transposed
 from tilefoundry._jit.target import Target
 
 # Each gives None for a group that is not of its kind.
 SCHEDULES = (columns.schedule, rows.schedule, transposed.schedule, elementwise.schedule)
 
 
-def place(group: Group, target: Target) -> Placed:
-    return next(placed for schedule in SCHEDULES if (placed := schedule(group, target)))
+def place(group: Group, target: Target) -> list[Placed]:
+    """One kernel, or two of which a flag lets one run."""
+    if group.product is None:
+        return [next(placed for schedule in SCHEDULES if (placed := schedule(group, target)))]
+    return [
+        (gemm if isinstance(way, Gemm) else attention).schedule(group, way, target)
+        for way in group.product.detail.ways
+    ]

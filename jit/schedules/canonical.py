@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,16 +23,23 @@ def is_load(node: Node) -> bool:
     return source.kind is Kind.BUFFER
 
 
+class Tile(NamedTuple):
+    value: Node
+    positions: dict[Var, Expr]  # the group's axes, in the coordinates of `value`
+    arguments: Arguments
+
+
 class Canonical:
     """Every value has one extent for each of `dims`, which is 1 where the value does not vary."""
 
-    def __init__(self, group: Group, dims: Sequence[Axes]) -> None:
-        self.shape = tuple(extent(axes) for axes in dims)
+    def __init__(self, group: Group, dims: Sequence[Axes], tile: Tile | None = None) -> None:
+        """With a `tile` of the group's product, it is the epilogue of that tile alone."""
+        self.shape = tile.value.shape if tile else tuple(extent(axes) for axes in dims)
         self.reduced = [i for i, axes in enumerate(dims) if group.columns and axes == group.columns]
-        self.arguments = Arguments()
-        self._group, self._homes = group, dict[Node, Home]()
-        self._flat: dict[Var, Expr] = {}
-        for axes, position in zip(dims, ix.identity(self.shape), strict=True):
+        self.arguments = tile.arguments if tile else Arguments()
+        self._group, self._homes, self._tile = group, dict[Node, Home](), tile
+        self._flat: dict[Var, Expr] = dict(tile.positions) if tile else {}
+        for axes, position in zip(dims, ix.identity(self.shape), strict=False):
             self._flat.update(
                 zip(axes, ix.unravel(position, [a.extent for a in axes]), strict=True)
             )
@@ -66,6 +74,9 @@ class Canonical:
     def _compute(self, node: Node, at: Index, operands: list[Node]) -> Node:
         if node.kind in (Kind.VIEW, Kind.COPY):
             return operands[0]
+        if node.kind is Kind.TILED:
+            assert self._tile
+            return build.cast(self._tile.value, node.dtype)
         if node.kind is Kind.IOTA:
             (expr,), shape = self._flattened(*ix.compose((node.detail,), node.shape, at))
             return build.iota(expr, shape, node.dtype)

@@ -80,11 +80,11 @@ class _Observer(Observer):
         who = None if unit is None else _unit(self.launch, unit, location)
         faults[key] = Fault("simulator", what, location, times, name, element, who)
 
-    def stored(self, store: ir.Transfer, offsets: NDArray, units: NDArray) -> None:
+    def stored(self, buffer: ir.Buffer, location: Location | None, offsets: NDArray, units: NDArray) -> None:
         witness = self.witness
-        if (writers := witness.writers.get(self.addresses[store.access.buffer])) is not None:
+        if (writers := witness.writers.get(self.addresses[buffer])) is not None:
             writers[0, offsets], writers[1, offsets] = len(witness.stores), units
-            witness.stores.append((self.launch, store.location))
+            witness.stores.append((self.launch, location))
 
 
 def _writes(launch: Launch) -> Iterator[tuple[Write, Placement]]:

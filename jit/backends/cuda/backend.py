@@ -4,14 +4,17 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from tilefoundry._cuda_runtime import nvrtc, staging
 from tilefoundry._cuda_runtime.device import Device, device
 from tilefoundry._cuda_runtime.errors import CudaError
+from tilefoundry._cuda_runtime.tensor_maps import TensorMap
 from tilefoundry._jit import cache
 from tilefoundry._jit.backends.program import Runner
 from tilefoundry._jit.errors import BadValueError, DeviceError, DeviceMemoryError
+from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.plan import Launch
 from tilefoundry._jit.target import Target, target_named
 
@@ -40,7 +43,8 @@ def device_errors() -> Iterator[None]:
 
 
 def target_of(gpu: Device) -> Target:
-    return target_named(f"sm_{gpu.capability}" + "a" * (gpu.capability == 90))
+    named = target_named(f"sm_{gpu.capability}" + "a" * (gpu.capability == 90))
+    return replace(named, multiprocessors=gpu.multiprocessors)
 
 
 def cubin_of(launch: Launch) -> bytes:
@@ -51,6 +55,13 @@ def cubin_of(launch: Launch) -> bytes:
         # The source opens with the mesh and the layouts.
         identity = ("cuda", nvrtc.version(), *options, launch.source)
         return cache.fetch(identity, lambda: nvrtc.compile_cubin(launch.source, options))
+
+
+def _encoded(tensor: ir.TensorMap, kernel: ir.Kernel) -> TensorMap:
+    argument, itemsize = kernel.arguments.index(tensor.buffer), tensor.buffer.dtype.itemsize
+    return TensorMap(
+        argument, itemsize, tensor.start, tensor.extents, tensor.strides, tensor.box, tensor.swizzle
+    )
 
 
 class Cuda:
@@ -75,8 +86,9 @@ class Cuda:
                     kernel.name,
                     kernel.argument_format,
                     mesh.ctas,
-                    mesh.threads,
+                    kernel.threads,
                     kernel.shared_bytes,
+                    [_encoded(tensor, kernel) for tensor in kernel.maps],
                 )
         return [runners[launch.source] for launch in launches]
 

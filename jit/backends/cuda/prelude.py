@@ -30,14 +30,14 @@ template <class T, int N> struct alignas(sizeof(T) * N) Run : Vec<T, N> {};
 
 // One instruction moves the `Count` lanes from `First` on.
 template <int First, int Count, class T, int N> INLINE void load(Vec<T, N>& v, const T* p) {
-  const Run<T, Count> run = *(const Run<T, Count>*)(p + First);
+  const Run<T, Count> run = *(const Run<T, Count>*)p;
   if constexpr (Count == N) v = run; else EACH(lane, Count) v.set(First + lane, run[lane]);
 }
 template <int First, int Count, class T, int N> INLINE void store(T* p, const Vec<T, N>& v) {
   Run<T, Count> run{};
   if constexpr (Count == N) (Vec<T, N>&)run = v;
   else EACH(lane, Count) run.set(lane, v[First + lane]);
-  *(Run<T, Count>*)(p + First) = run;
+  *(Run<T, Count>*)p = run;
 }
 template <int Count, class T> INLINE void copy_async(T* to, const T* from, bool exists) {
   const int bytes = Count * sizeof(T), read = exists ? bytes : 0;
@@ -61,6 +61,7 @@ INLINE u32 to_bf16(f32 low, f32 high) {
 INLINE u32 to_f16(f32 low, f32 high) {
   u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y;
 }
+INLINE f32 estimated_exp2(f32 x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 INLINE f32 max_nan(f32 a, f32 b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 INLINE f32 min_nan(f32 a, f32 b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 INLINE f64 max_nan(f64 a, f64 b) { return a > b || a != a ? a : b; }

@@ -1,12 +1,14 @@
 """Prints kernel IR as CUDA C++."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 
 import numpy as np
 
 from tilefoundry._jit import dtypes
+from tilefoundry._jit.backends.cuda import hopper
 from tilefoundry._jit.backends.cuda.prelude import PRELUDE
 from tilefoundry._jit.dtypes import F32, SHORT_NAME
 from tilefoundry._jit.errors import Location
@@ -51,6 +53,12 @@ def _guard(guard: Sequence[Expr]) -> str:
     return " && ".join(map(condition, guard))
 
 
+def _pointer(buffer: ir.Buffer, offset: Expr) -> str:
+    if buffer.swizzle:
+        return f"swizzled<{buffer.swizzle}>({buffer.name}, {_index(offset)})"
+    return f"{buffer.name} + ({_index(offset)})"
+
+
 def _type(register: ir.Register) -> str:
     name = SHORT_NAME[register.dtype]
     return name if register.lanes == 1 else f"Vec<{name}, {register.lanes}>"
@@ -72,7 +80,8 @@ def _literal(bits: int, dtype: dtypes.DType) -> str:
 
 class _Printer:
     def __init__(self, kernel: ir.Kernel) -> None:
-        self.mesh = mesh = kernel.mesh
+        self.kernel, self.mesh = kernel, (mesh := kernel.mesh)
+        self.atoms: dict[str, str] = {}  # names, by definition
         self.lines: list[str] = []
         self.depth = 1
         self.location: Location | None = None
@@ -90,30 +99,69 @@ class _Printer:
             else f"{_type(a)} {a.name}"
             for a in kernel.arguments
         )
+        parameters += "".join(f", const __grid_constant__ TensorMap {m.name}" for m in kernel.maps)
+        is_swizzled = any(buffer.swizzle for buffer in kernel.shared)
+        if kernel.only_if:
+            self.write(f"if ({'!' * kernel.only_if[1]}{kernel.only_if[0].name}[0]) return;")
         self.write("const i32 cta = blockIdx.x, thread = threadIdx.x;")
         if kernel.shared:
-            self.write("extern __shared__ __align__(16) u8 shared[];")
+            self.write(f"extern __shared__ __align__({1024 if is_swizzled else 16}) u8 shared[];")
         for buffer, offset in kernel.shared.items():
             name = SHORT_NAME[buffer.dtype]
             self.write(f"{name}* const {buffer.name} = ({name}*)(shared + {offset});")
         for buffer in kernel.private:
             self.write(f"__align__(16) {SHORT_NAME[buffer.dtype]} {buffer.name}[{buffer.size}];")
-        self.block(kernel.body)
-        head = [f"// {line}" for line in (f"mesh: {mesh}", *kernel.layouts)]
-        head.append(f'extern "C" __global__ void __launch_bounds__({mesh.threads})')
-        self.text = "\n".join(
-            [PRELUDE, *head, f"{kernel.name}({parameters}) {{", *self.lines, "}\n"]
+        if kernel.producer:
+            self.roles(kernel.producer)
+        else:
+            self.block(kernel.body)
+        head = [PRELUDE, *[hopper.PRELUDE] * is_swizzled]
+        head += (text.replace("NAME", name) for text, name in self.atoms.items())
+        head += (f"// {line}" for line in (f"mesh: {mesh}", *kernel.layouts))
+        residents = f", {kernel.residents}" * bool(self.atoms)
+        cluster = f" __cluster_dims__({kernel.cluster}, 1, 1)" * (kernel.cluster > 1)
+        head.append(
+            f'extern "C" __global__ void __launch_bounds__({kernel.threads}{residents}){cluster}'
         )
+        self.text = "\n".join([*head, f"{kernel.name}({parameters}) {{", *self.lines, "}\n"])
+
+    def roles(self, producer: ir.Producer) -> None:
+        kernel, consumers = self.kernel, self.mesh.threads
+        for ring in producer.rings:
+            self.write(f"i32 {ring.stage} = 0, {ring.stage}_phase = 0;")
+        # Even barriers count a stage's bytes, and odd ones the warps that are done with it.
+        arrivals = f"thread % 2 ? {consumers // WARP * kernel.cluster} : 1"
+        self.write(
+            f"if (thread < {producer.barriers.size}) init_barrier({producer.barriers.name} + thread, {arrivals});"
+        )
+        self.write('ASM("fence.mbarrier_init.release.cluster;" ::: "memory");')
+        self.write("cluster_barrier();" if kernel.cluster > 1 else "__syncthreads();")
+        few, many = hopper.register_split(kernel) or (0, 0)
+        with self.braces(f"if (thread >= {consumers})"):
+            if few:
+                self.write(f'ASM("setmaxnreg.dec.sync.aligned.u32 {few};");')
+            self.nested(f"if (thread == {consumers})", producer.body)
+        with self.braces("else"):
+            if many:
+                self.write(f'ASM("setmaxnreg.inc.sync.aligned.u32 {many};");')
+            self.block(kernel.body)
+            if kernel.cluster > 1:
+                self.write("cluster_barrier();  // the others still arrive at its barriers")
 
     def write(self, line: str) -> None:
         self.lines.append("  " * self.depth + line)
 
-    def nested(self, head: str, body: Sequence[ir.Statement]) -> None:
+    @contextmanager
+    def braces(self, head: str) -> Iterator[None]:
         self.write(f"{head} {{".lstrip())
         self.depth += 1
-        self.block(body)
+        yield
         self.depth -= 1
         self.write("}")
+
+    def nested(self, head: str, body: Sequence[ir.Statement]) -> None:
+        with self.braces(head):
+            self.block(body)
 
     def block(self, body: Sequence[ir.Statement]) -> None:
         for statement in body:
@@ -126,8 +174,9 @@ class _Printer:
 
     def statement(self, statement: ir.Statement) -> None:
         match statement:
-            case ir.Let(var, value):
+            case ir.Let(var, value, is_uniform):
                 text = _index(value) if isinstance(value, Expr) else value.name
+                text = f"__shfl_sync(~0u, {text}, 0)" if is_uniform else text
                 self.write(f"const {_index_type(var)} {var.name} = {text};")
             case ir.Compute():
                 self.compute(statement)
@@ -141,11 +190,40 @@ class _Printer:
             case ir.Store(access, value):
                 self.transfer(access, value, loads=False)
             case ir.Barrier():
-                self.write("__syncthreads();")
+                consumers = f'ASM("bar.sync 1, {self.mesh.threads};" ::: "memory");'
+                self.write(consumers if self.kernel.producer else "__syncthreads();")
+            case ir.Fence():
+                self.write('ASM("fence.proxy.async.shared::cta;" ::: "memory");')
+            case ir.Mma():
+                self.multiply(statement)
+            case ir.Batch(accumulator, body):
+                pin = f"EACH(i, {accumulator.size}) pin({accumulator.name}[i]);"
+                if any(isinstance(first, ir.Mma) and first.adds for first in body[:1]):
+                    self.write(pin)
+                self.write('ASM("wgmma.fence.sync.aligned;" ::: "memory");')
+                self.block(body)
+                self.write(
+                    'ASM("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");'
+                )
+                self.write(pin)
+            case ir.Signal():
+                self.signal(statement)
+            case ir.BulkCopy(tensor, corner, tile, offset, claim, is_shared):
+                ends = f"{tile.name} + ({_index(offset)}), {tensor.name}, {', '.join(map(_index, corner))}"
+                sharers = self.kernel.cluster if is_shared else 1
+                self.write(
+                    f"fetch<{sharers}>({ends}, {self.barrier(claim)});"
+                    if claim
+                    else f"drain({ends});"
+                )
+            case ir.Drained():
+                self.write('ASM("cp.async.bulk.wait_group.read 0;" ::: "memory");')
             case ir.AsyncCopy():
                 self.copy(statement)
-            case ir.Commit():
-                self.write('asm volatile("cp.async.commit_group;" ::: "memory");')
+            case ir.Commit(is_bulk):
+                self.write(
+                    f'asm volatile("cp.async{".bulk" * is_bulk}.commit_group;" ::: "memory");'
+                )
             case ir.Wait(pending):
                 self.write(f'asm volatile("cp.async.wait_group {pending};" ::: "memory");')
             case ir.Reserve():
@@ -161,6 +239,38 @@ class _Printer:
                 self.nested(f"if ({' || '.join(lanes)})", body)
             case _:
                 raise AssertionError(f"{statement} has no CUDA spelling")
+
+    def barrier(self, signal: ir.Signal) -> str:
+        """The one that says that the stage is full. The next says that it is empty."""
+        assert self.kernel.producer
+        ring = signal.ring
+        number = (ring.stage.expr + signal.group * ring.stage.extent) * 2 + ring.first_barrier
+        return f"{self.kernel.producer.barriers.name} + {_index(number)}"
+
+    def signal(self, signal: ir.Signal) -> None:
+        stage, full = signal.ring.stage, self.barrier(signal)
+        spellings = {
+            "claim": f"await({full} + 1, {stage}_phase ^ 1); expect({full}, {signal.nbytes});",
+            "await": f"await({full}, {stage}_phase);",
+            "release": f"release<{self.kernel.cluster}>({full} + 1);",
+            "advance": f"if (++{stage} == {stage.extent}) {{ {stage} = 0; {stage}_phase ^= 1; }}",
+        }
+        self.write(spellings[signal.op])
+
+    def multiply(self, mma: ir.Mma) -> None:
+        name = self.atoms.setdefault(hopper.atom_function("NAME", mma), f"mma{len(self.atoms)}")
+        arguments = [f"{mma.accumulator.name} + ({_index(mma.offset)})"]
+        for operand in (mma.a, mma.b):
+            if isinstance(operand, ir.Matrix):
+                tile = operand.buffer
+                arguments.append(
+                    f"descriptor<{tile.swizzle}, {operand.panel}>({tile.name}, {_index(operand.offset)})"
+                )
+            else:
+                arguments += (
+                    x.name if x.dtype.itemsize == 8 else f"bitcast<u32>({x.name})" for x in operand
+                )
+        self.write(f"{name}({', '.join(arguments)});")
 
     def compute(self, statement: ir.Compute) -> None:
         result = statement.result
@@ -220,14 +330,16 @@ class _Printer:
         lane, runs = ir.lane_var(ir.lanes_of(target.offset)), target.runs or (1,)
         for start, count in zip(accumulate(runs, initial=0), runs, strict=False):
             ends = (
-                f"{a.buffer.name} + ({_index(a.offset.substitute({lane: start}))})"
-                for a in (target, source)
+                _pointer(a.buffer, a.offset.substitute({lane: start})) for a in (target, source)
             )
             call = f"copy_async<{count}>({', '.join(ends)}, {_guard(source.guard) or 'true'});"
             self.write(f"if ({_guard(target.guard)}) {call}" if target.guard else call)
 
     def transfer(self, access: ir.Access, register: ir.Register, loads: bool) -> None:
-        element = f"{access.buffer.name}[{_index(access.offset)}]"
+        buffer, offset = access.buffer, access.offset
+        element = (
+            f"*{_pointer(buffer, offset)}" if buffer.swizzle else f"{buffer.name}[{_index(offset)}]"
+        )
         name, lane = register.name, ir.lane_var(register.lanes)
         if not loads:
             one = f"{element} = {_lane(register)};"
@@ -240,13 +352,12 @@ class _Printer:
         if not access.runs or whole is None:
             self.write(by_lane)
             return
-        pointer = f"{access.buffer.name} + ({_index(access.offset - lane.expr)})"
-        call = f"({name}, {pointer});" if loads else f"({pointer}, {name});"
-        starts = accumulate(access.runs, initial=0)
-        runs = " ".join(
-            f"{'load' if loads else 'store'}<{start}, {count}>{call}"
-            for start, count in zip(starts, access.runs, strict=False)
-        )
+        calls = []
+        for start, count in zip(accumulate(access.runs, initial=0), access.runs, strict=False):
+            pointer = _pointer(buffer, offset.substitute({lane: start}))
+            ends = f"{name}, {pointer}" if loads else f"{pointer}, {name}"
+            calls.append(f"{'load' if loads else 'store'}<{start}, {count}>({ends});")
+        runs = " ".join(calls)
         self.write(f"if ({_guard(whole)}) {{ {runs} }}" if whole else runs)
         if ir.lanes_of(*access.guard) > 1:
             self.write(f"else {by_lane}")

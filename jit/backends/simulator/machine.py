@@ -13,6 +13,7 @@ from tilefoundry._jit import dtypes
 from tilefoundry._jit.backends.host_memory import array_at
 from tilefoundry._jit.backends.program import OnHost, Runner
 from tilefoundry._jit.backends.simulator.memory import Findings, Shadow
+from tilefoundry._jit.backends.simulator.tensor_cores import TensorCores
 from tilefoundry._jit.dtypes import NDArray
 from tilefoundry._jit.errors import CheckError, Location
 from tilefoundry._jit.kernel import ir
@@ -49,7 +50,9 @@ class Observer:
             text += ", by CTA {}, thread {}".format(*divmod(hazard.unit, self.kernel.mesh.threads))
         raise CheckError(text, location=hazard.location)
 
-    def stored(self, store: ir.Transfer, offsets: NDArray, units: NDArray) -> None:
+    def stored(
+        self, buffer: ir.Buffer, location: Location | None, offsets: NDArray, units: NDArray
+    ) -> None:
         """`units` have stored to these elements of global memory."""
 
 
@@ -62,13 +65,17 @@ class Simulator(OnHost):
 
 
 def simulate(observer: Observer, stream: int, *arguments: Any) -> None:
-    machine = _Machine(observer, arguments)
+    machine, only_if = Machine(observer, arguments), observer.kernel.only_if
+    if only_if and machine.data[only_if[0]][0] != only_if[1]:
+        return
     with np.errstate(all="ignore"):
+        machine.tensor_cores.produce()
         machine.block(observer.kernel.body)
+        machine.tensor_cores.finish()
     machine.check_filled()
 
 
-class _Machine:
+class Machine:
     def __init__(self, observer: Observer, arguments: Sequence[Any]) -> None:
         kernel, mesh = observer.kernel, observer.kernel.mesh
         self.kernel, self.observer = kernel, observer
@@ -105,12 +112,13 @@ class _Machine:
         for buffer in kernel.shared:
             self.data[buffer] = np.zeros(mesh.ctas * buffer.size, buffer.dtype)
             self.shadows[buffer] = shadow
+        self.tensor_cores = TensorCores(self)
 
     def block(self, body: Sequence[ir.Statement]) -> None:
         for statement in body:
             self.location = getattr(statement, "location", None) or self.location
             match statement:
-                case ir.Let(var, value):
+                case ir.Let(var, value, _):
                     self.variables[var.name] = (
                         self.index(value) if isinstance(value, Expr) else self.registers[value.name]
                     )
@@ -126,8 +134,10 @@ class _Machine:
                 case ir.AsyncCopy(access, source):
                     lanes = ir.lanes_of(access.offset)
                     self.store(statement, self.load(source, lanes), lanes)
-                case ir.Commit():
-                    self.in_flight.append([])
+                case ir.Commit(is_bulk):
+                    self.in_flight += [] if is_bulk else [[]]
+                case ir.Batch(_, inner):
+                    self.block(inner)
                 case ir.Wait(pending):
                     while len(self.in_flight) > pending + 1:
                         for land in self.in_flight.pop(0):
@@ -146,7 +156,7 @@ class _Machine:
                     with self.restricted(guard):
                         self.block(inner)
                 case _:
-                    raise AssertionError(f"{statement} is not simulated")
+                    self.tensor_cores.execute(statement)
 
     @contextmanager
     def restricted(self, guard: Guard) -> Iterator[None]:
@@ -247,8 +257,10 @@ class _Machine:
         self.data[buffer][elements] = np.broadcast_to(values, active.shape)[active]
         if touch is Shadow.spoil:
             self.in_flight[-1].append(partial(self.track, buffer, offsets, units, Shadow.contend))
+        if buffer.swizzle:
+            self.tensor_cores.unfenced.add(buffer)
         if buffer.storage is Storage.GMEM:
-            self.observer.stored(statement, offsets, units)
+            self.observer.stored(buffer, statement.location, offsets, units)
 
     def track(
         self, buffer: ir.Buffer, offsets: NDArray, units: NDArray, touch: Callable[..., Findings]

@@ -76,3 +76,11 @@ class Shadow:
     def spoil(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> Findings:
         """The start of an asynchronous write: until it lands, the cells hold nothing."""
         return self.write(cells, units, epoch, _NOBODY)
+
+    def vacate(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> Findings:
+        """As `spoil`, for a producer, which its own barriers order."""
+        return self.fill(cells, units, epoch, _NOBODY)
+
+    def fill(self, cells: NDArray, units: NDArray, epoch: int, holder: int) -> Findings:
+        self.holder[cells] = holder
+        return iter(())

@@ -1,0 +1,87 @@
+"""Bulk copies, and the producer that feeds a kernel's loops through rings of stages."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from tilefoundry._jit.dtypes import U64
+from tilefoundry._jit.graph.placed import Drain, Fetch
+from tilefoundry._jit.kernel import ir
+from tilefoundry._jit.layouts.index import Var, ceil_div
+from tilefoundry._jit.layouts.placement import Storage
+from tilefoundry._jit.lowering.values import Values
+
+_MOST_BOX_ROWS = 256
+_SWIZZLED_ROWS = 8  # the pattern's period
+
+
+class Pipeline:
+    """`body` is the producer's, in the loop that is being lowered."""
+
+    def __init__(self, values: Values) -> None:
+        self.values, self.builder, self.placed = values, values.builder, values.placed
+        self.body: list[ir.Statement] = []
+        self.rings: list[ir.Ring] = []
+        self.lasting: list[ir.Buffer] = []  # in use while other code runs
+        self._barriers = 0
+
+    def producer(self) -> ir.Producer | None:
+        if not self.rings:
+            return None
+        self.lasting.append(self.builder.allocate("barriers", U64, self._barriers, Storage.SMEM))
+        return ir.Producer(self.body, tuple(self.rings), self.lasting[-1])
+
+    def feed(self, fetched: Sequence[Fetch], stage: Var, trip: list[ir.Statement]) -> None:
+        """Has `trip` await each tile just before its first use, and release it after its last."""
+        groups: dict[tuple[int, int], list[Fetch]] = defaultdict(list)
+        for fetch in fetched:
+            tile = self.values.kept[fetch.tile].buffer
+            uses = [i for i, s in enumerate(trip) if (tile, False) in ir.touched([s])] or [0]
+            groups[uses[0], uses[-1] + 1].append(fetch)
+            self.lasting.append(tile)
+        ring = ir.Ring(stage, len(groups), self._barriers)
+        self.rings.append(ring)
+        self._barriers += 2 * len(groups) * stage.extent
+        signals, copies = list[tuple[int, ir.Signal]](), list[ir.Statement]()
+        for group, ((first, end), members) in enumerate(sorted(groups.items(), key=lambda g: g[0])):
+            nbytes = sum(self.values.kept[f.tile].buffer.nbytes for f in members) // stage.extent
+            claim = ir.Signal("claim", ring, group, nbytes)
+            copies += [claim, *(box for fetch in members for box in self._boxes(fetch, claim))]
+            signals += [
+                (first, ir.Signal("await", ring, group)),
+                (end, ir.Signal("release", ring, group)),
+            ]
+        for position, signal in sorted(
+            signals, key=lambda s: (s[0], s[1].op == "await"), reverse=True
+        ):
+            trip.insert(position, signal)
+        trip.append(ir.Signal("advance", ring))
+        self.body[1:1] = [*copies, trip[-1]]
+
+    def drain(self, step: Drain) -> None:
+        with self.builder.phase((self.placed.mesh.thread.expr * -1, *step.guard)):
+            self.builder.body += [*self._boxes(step, None), ir.Commit(is_bulk=True)]
+
+    def wait_until_drained(self, tile: ir.Buffer) -> None:
+        self.lasting.append(tile)
+        with self.builder.phase((self.placed.mesh.thread.expr * -1,)):
+            self.builder.body.append(ir.Drained(tile))
+
+    def _boxes(self, step: Fetch | Drain, claim: ir.Signal | None) -> Iterator[ir.BulkCopy]:
+        """CTAs of a cluster that want the same tile each fetch a part for all."""
+        kept, (memory, start, extents, strides, corner) = self.values.kept[step.tile], step.window
+        (rows, columns), width = step.tile.shape[-2:], kept.home.swizzle // step.tile.dtype.itemsize
+        sharers = self.placed.cluster if claim and self.placed.is_common_to_cluster(corner) else 1
+        cuts = ceil_div(rows, _MOST_BOX_ROWS)
+        if columns // width % sharers:
+            sharers = sharers if rows % (cuts * sharers * _SWIZZLED_ROWS) == 0 else 1
+            cuts *= sharers
+        box, count = (rows // cuts, width), cuts * columns // width
+        name = self.builder.name("map")
+        tensor = ir.TensorMap(
+            name, self.values.buffer(memory), start, extents, strides, box, kept.home.swizzle
+        )
+        for first in range(0, count, sharers):
+            number = self.placed.mesh.cta.expr % sharers + first
+            at = (corner[0], corner[1] + number % cuts * box[0], corner[2] + number // cuts * width)
+            offset = kept.start + number * box[0] * width
+            yield ir.BulkCopy(tensor, at, kept.buffer, offset, claim, sharers > 1, step.location)

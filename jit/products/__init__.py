@@ -1,0 +1,1 @@
+"""Rewrites matrix products, and attention, into what the tiled schedules take."""

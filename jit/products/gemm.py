@@ -1,0 +1,118 @@
+"""A product becomes a tiled one, after whatever its operands need first."""
+
+from dataclasses import dataclass
+from math import prod
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.dtypes import BF16, BOOL, F32
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph.node import Graph, Kind, Node, Store
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.products.operands import Operands, folded_rows
+from tilefoundry._jit.products.tilings import Problem, best_splits, warp_atom
+from tilefoundry._jit.target import Target
+
+# In multiplications: below these, tiles and then passes over the operands do not repay.
+_LEAST_TILED = 1 << 15
+_LEAST_PREPARED = 1 << 26
+_LEAST_SPLIT = 1 << 30
+_MOST_PROLOGUE_USES = 128
+_SQUARE_ROOT_OF_RANGE = 2.0**63
+
+
+@dataclass(frozen=True, eq=False)
+class Gemm:
+    """The sum of the products of `terms`. With `splits`, a leading axis has each part of it."""
+
+    terms: tuple[tuple[Node, Node], ...]
+    problem: Problem
+    splits: int
+    runs_down: tuple[bool, bool]
+
+
+def tile_products(graph: Graph, target: Target) -> Graph:
+    """Leaves products with a vector, and very small ones, to be sums over broadcast operands."""
+    operands = Operands()
+
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
+        node = operands.note(build.rebuilt(node, inputs))
+        if node.kind is not Kind.DOT or node.detail or node.dtype == BOOL:
+            return node
+        a, b = _folded(*inputs)
+        (m, k), n = a.shape[-2:], b.shape[-1]
+        if min(m, n) < 2 or max(m, n) < 8 or k < 4 or m * n < 64 or a.size * n < _LEAST_TILED:
+            return node
+        return build.reshape(_tiled(operands, a, b, target), node.shape)
+
+    return graph.rewritten(rule)
+
+
+def _folded(a: Node, b: Node) -> tuple[Node, Node]:
+    """Matrices that all meet the same one are a single tall matrix."""
+    batch = a.shape[: -2 - folded_rows(a, b)]
+    tall = build.reshape(a, (*batch, a.size // prod(batch) // a.shape[-1], a.shape[-1]))
+    return tall, first_of(b, len(batch))
+
+
+def first_of(matrices: Node, axes: int) -> Node:
+    """Keeps that many batch axes."""
+    shape = (*matrices.shape[:axes], *matrices.shape[-2:])
+    at, dropped = ix.identity(shape), len(matrices.shape) - len(shape)
+    return build.view(matrices, shape, (*at[:axes], *[ix.ZERO] * dropped, *at[axes:]))
+
+
+def _tiled(operands: Operands, a: Node, b: Node, target: Target) -> Node:
+    (*batch, m, k), n, dtype = a.shape, b.shape[-1], a.dtype
+    work, shape = a.size * n, (*batch, m, n)
+    problem = Problem(prod(batch), m, n, k, dtype, fetches=False)
+    a, b = operands.settled(a), operands.settled(b)
+
+    def way(problem: Problem, splits: int, *terms: tuple[Node, Node]) -> Gemm:
+        left, right = terms[0]
+        return Gemm(terms, problem, splits, (operands.runs_down(left), operands.runs_down(right)))
+
+    if dtype == F32 and target.is_hopper and work >= _LEAST_SPLIT and min(m, n, k) >= 128:
+        a, b = operands.in_memory(a), operands.in_memory(b)
+        flag = build.copy(build.constant(False, BOOL, (1,)))
+        (a1, a2, a3), flag = _in_three(operands, a, flag)
+        (b1, b2, b3), flag = _in_three(operands, b, flag)
+        # The smallest come first, since the tensor cores round a sum towards zero.
+        terms = (a3, b1), (a1, b3), (a2, b2), (a2, b1), (a1, b2), (a1, b1)
+        split = way(problem._replace(dtype=BF16, fetches=True, planes=3, terms=6), 1, *terms)
+        roots = [a, b, *(x for term in terms for x in term), flag]
+        return operands.tiled(roots, shape, dtype, split, way(problem, 1, (a, b)))
+
+    # A prologue is computed again for each tile that meets the operand.
+    a, b = (
+        operands.in_memory(x) if uses > _MOST_PROLOGUE_USES else x for x, uses in ((a, n), (b, m))
+    )
+    if dtypes.is_half(dtype) and target.is_hopper:
+        streams = any(not operands.is_direct(x) and 4 * x.size >= a.size + b.size for x in (a, b))
+        if work >= _LEAST_PREPARED and not streams:
+            a, b = operands.aligned(a), operands.aligned(b)
+        problem = problem._replace(
+            fetches=operands.can_be_fetched(a) and operands.can_be_fetched(b)
+        )
+    splits = best_splits(problem, target)
+    gemm = way(problem, splits, (a, b))
+    if splits == 1:
+        return operands.tiled([a, b], shape, dtype, gemm)
+    parts = operands.tiled([a, b], (splits, *shape), warp_atom(dtype, target).c.dtype, gemm)
+    return build.cast(build.reduce("sum", [0], parts), dtype)
+
+
+def _in_three(operands: Operands, operand: Node, flag: Node) -> tuple[list[Node], Node]:
+    """float32 as the sum of three bfloat16s. Sets `flag` if one is not, or a product may overflow."""
+    compact, restore = operands.compacted(operand)
+    parts, rest = [], compact
+    for _ in range(3):
+        part = build.cast(rest, BF16)
+        parts.append(restore(operands.stored_copy(part)))
+        rest = build.apply("subtract", rest, build.cast(part, F32))
+    limit = build.constant(_SQUARE_ROOT_OF_RANGE, F32, compact.shape)
+    is_small = build.apply("less", build.apply("absolute", compact), limit)
+    is_exact = build.all_of([build.compared("equal", rest, 0), is_small])
+    true = build.copy(build.constant(True, BOOL, compact.shape))
+    return parts, build.update(
+        flag, true, Store(ix.ZERO, contended=True), build.where(is_exact, -1, 0)
+    )

@@ -1,0 +1,197 @@
+"""Recognises weights that are the softmax of a function of a product's elements."""
+
+from collections.abc import Hashable
+from math import log, prod
+from typing import NamedTuple
+
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.dtypes import Shape
+from tilefoundry._jit.fusion.group import operand_index, reduced_shape
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph.node import Kind, Node
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.index import Guard, Index
+from tilefoundry._jit.products.masks import two_valued
+
+_MOST_VISITS = 400
+# A score this low gives a weight of exactly 0, beside any score that is not absurd itself.
+_EXCLUDES = -1e30
+
+
+class Scores(NamedTuple):
+    """`logits` is elementwise over `product`, and over other views. It counts only `inside`."""
+
+    product: Node
+    logits: Node
+    inside: Guard
+
+
+class Domain:
+    """Nodes over the weights' shape, with views pushed to the leaves. Equal ones are one node.
+
+    What follows from a product is computed without rounding to 16 bits.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape, self.column = shape, ix.axis_vars(shape)[-1]
+        self.products: set[Node] = set()
+        self.scored: set[Node] = set()  # what depends on a product
+        self._by_column: set[Node] = set()
+        self._nodes: dict[Hashable, Node] = {}
+        self._found: dict[tuple[Node, Index], Node] = {}
+
+    def at(self, node: Node, index: Index) -> Node:
+        if (node, index) not in self._found:
+            self._found[node, index] = node  # counts the visit
+            self._found[node, index] = self._pushed(node, index)
+        return self._found[node, index]
+
+    def _pushed(self, node: Node, index: Index) -> Node:
+        by_column = self.column in ix.variables(index)
+        if len(self._found) < _MOST_VISITS:
+            if node.kind in (Kind.VIEW, Kind.COPY):
+                return self.at(*node.operands(index)[0])
+            if node.kind is Kind.MAP:
+                return self.apply(
+                    node.detail, node.dtype, *(self.at(x, index) for x in node.inputs)
+                )
+            is_row = node.kind is Kind.REDUCE and len(node.inputs) == 1 and not by_column
+            if is_row and prod(reduced_shape(node)) == self.shape[-1]:
+                operand = self.at(node.inputs[0], operand_index(node, index, self.column.expr))
+                if operand in self.scored:
+                    return self._made(Kind.REDUCE, node.detail.reducer, operand.dtype, operand)
+        leaf = build.view(node, self.shape, index)
+        leaf = self._nodes.setdefault(
+            (
+                node.detail if node.kind in (Kind.CONSTANT, Kind.IOTA) else node,
+                node.dtype,
+                node.shape,
+                index,
+            ),
+            leaf,
+        )
+        self._by_column.update([leaf] * by_column)
+        if node.kind is Kind.DOT and by_column and len(node.inputs) == 2:
+            self.products.add(leaf)
+            self.scored.add(leaf)
+            return self.apply("cast", node.dtype, leaf)
+        return leaf
+
+    def apply(self, op: str, dtype: dtypes.DType, *inputs: Node) -> Node:
+        if not self.scored.isdisjoint(inputs):
+            dtype = dtypes.widened(dtype)
+            if op != "cast":
+                inputs = tuple(self._cast(x, dtypes.widened(x.dtype)) for x in inputs)
+        return (
+            self._cast(inputs[0], dtype)
+            if op == "cast"
+            else self._made(Kind.MAP, op, dtype, *inputs)
+        )
+
+    def _cast(self, node: Node, dtype: dtypes.DType) -> Node:
+        return node if node.dtype == dtype else self._made(Kind.MAP, "cast", dtype, node)
+
+    def _made(self, kind: Kind, detail: str, dtype: dtypes.DType, *inputs: Node) -> Node:
+        """A reduction here is over the columns, and keeps the whole shape."""
+        node = self._nodes.setdefault(
+            (kind, detail, dtype, inputs), Node(kind, inputs, self.shape, dtype, detail)
+        )
+        if not self.scored.isdisjoint(inputs):
+            self.scored.add(node)
+        if kind is Kind.MAP and not self._by_column.isdisjoint(inputs):
+            self._by_column.add(node)
+        return node
+
+    def scores(self, weights: Node) -> Scores | None:
+        exponential = self._normalised(weights)
+        if exponential is None or len(self.products) != 1:
+            return None
+        logits = self._unshifted(exponential.inputs[0])
+        if exponential.detail == "exp2":
+            logits = self.apply(
+                "multiply", logits.dtype, logits, build.constant(log(2), logits.dtype, self.shape)
+            )
+        return Scores(next(iter(self.products)), *self._unmasked(logits))
+
+    def _normalised(self, weights: Node) -> Node | None:
+        """The exponential that `weights` are, once they are divided by their sum."""
+        if _is(weights, "exp"):  # of a difference with the logarithm of the sum
+            added, taken = self._terms(weights.inputs[0])
+            for term in taken:
+                if (
+                    _is(term, "log")
+                    and (exponential := _summed(term.inputs[0]))
+                    and _is(exponential, "exp")
+                ):
+                    rest = [x for x in taken if x is not term]
+                    if self._terms(exponential.inputs[0]) == (added, rest):
+                        return exponential
+            return None
+        pairs = [weights.inputs] if _is(weights, "divide") else []
+        for a, b in (weights.inputs, weights.inputs[::-1]) if _is(weights, "multiply") else ():
+            inverts = _is(b, "divide") and (one := two_valued(b.inputs[0])) and one.turned(1) == ()
+            pairs += [(a, b.inputs[-1])] if inverts or _is(b, "reciprocal") else []
+        return next(
+            (a for a, total in pairs if _summed(total) is a and _is(a, "exp", "exp2")), None
+        )
+
+    def _terms(self, node: Node) -> tuple[Node, list[Node]]:
+        """`node` as a value less some values of its row."""
+        taken: list[Node] = []
+        while _is(node, "subtract") and self._is_of_row(node.inputs[1]):
+            node, pending = node.inputs[0], [node.inputs[1]]
+            while pending:
+                term = pending.pop()
+                (pending if _is(term, "add") else taken).extend(
+                    term.inputs if _is(term, "add") else [term]
+                )
+        return node, sorted(taken, key=lambda term: term.serial)
+
+    def _is_of_row(self, node: Node) -> bool:
+        return node in self.scored and node not in self._by_column
+
+    def _unshifted(self, node: Node) -> Node:
+        """A softmax is the same whatever is taken from a whole row."""
+        node = self._terms(node)[0]
+        factors = [
+            x
+            for x in node.inputs[_is(node, "divide") :]
+            if x not in self.scored and x not in self._by_column
+        ]
+        if not (_is(node, "multiply", "divide") and factors):
+            return node
+        return self.apply(
+            node.detail,
+            node.dtype,
+            *(x if x in factors else self._unshifted(x) for x in node.inputs),
+        )
+
+    def _unmasked(self, node: Node) -> tuple[Node, Guard]:
+        """Takes off the outermost masks that depend on positions alone."""
+        for position, kept in enumerate(node.inputs if _is(node, "where", "add") else ()):
+            if kept not in self.scored or (node.detail == "where" and position == 0):
+                continue
+            mask = two_valued(node.inputs[0 if node.detail == "where" else 1 - position])
+            if mask and node.detail == "where":
+                fill, guard = two_valued(node.inputs[3 - position]), mask.turned(position == 1)
+                low = fill.inside if fill and not fill.guard else 0
+            else:
+                guard, low = mask and mask.turned(0), min(mask[1:]) if mask else 0
+            if guard and (low == -float("inf") or (low <= _EXCLUDES and self._leaves_some(guard))):
+                rest, inner = self._unmasked(kept)
+                return rest, guard + inner
+        return node, ()
+
+    def _leaves_some(self, guard: Guard) -> bool:
+        """Whether every row keeps its first element, or its diagonal one."""
+        row, (rows, columns) = ix.identity(self.shape)[-2], self.shape[-2:]
+        choices = [ix.ZERO, *[row + (columns - rows)] * (columns >= rows)]
+        return any(not ix.unproven(ix.substituted(guard, {self.column: at})) for at in choices)
+
+
+def _is(node: Node, *ops: str) -> bool:
+    return node.kind is Kind.MAP and node.detail in ops
+
+
+def _summed(node: Node) -> Node | None:
+    return node.inputs[0] if (node.kind, node.detail) == (Kind.REDUCE, "sum") else None
