@@ -14,7 +14,7 @@ from tilefoundry._jit.dtypes import SHORT_NAME, DType
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.layouts.atoms import Atom
 from tilefoundry._jit.layouts.index import Expr, Guard, Var, counter
-from tilefoundry._jit.layouts.mesh import WARPGROUP, Mesh
+from tilefoundry._jit.layouts.mesh import WARP, WARPGROUP, Mesh
 from tilefoundry._jit.layouts.placement import Storage
 
 LANE = "lane"
@@ -421,7 +421,9 @@ class Kernel:
 
     @property
     def threads(self) -> int:
-        return self.mesh.threads + WARPGROUP * bool(self.producer)
+        """A producer is a whole warpgroup, so that it can give up registers, if there is room."""
+        is_crowded = self.residents > 1 and self.mesh.threads > WARPGROUP
+        return self.mesh.threads + (WARP if is_crowded else WARPGROUP) * bool(self.producer)
 
     @property
     def statements(self) -> Iterator[Statement]:

@@ -80,7 +80,9 @@ class _Observer(Observer):
         who = None if unit is None else _unit(self.launch, unit, location)
         faults[key] = Fault("simulator", what, location, times, name, element, who)
 
-    def stored(self, buffer: ir.Buffer, location: Location | None, offsets: NDArray, units: NDArray) -> None:
+    def stored(
+        self, buffer: ir.Buffer, location: Location | None, offsets: NDArray, units: NDArray
+    ) -> None:
         witness = self.witness
         if (writers := witness.writers.get(self.addresses[buffer])) is not None:
             writers[0, offsets], writers[1, offsets] = len(witness.stores), units

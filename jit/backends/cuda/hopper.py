@@ -15,11 +15,11 @@ template <int Bytes, class T> INLINE T* swizzled(T* tile, i32 element) {
   const u32 at = element * sizeof(T);
   return (T*)((u8*)tile + (at ^ (at >> 3 & (Bytes - 16))));
 }
-// The start is in the low word, so that the descriptor of a nearby matrix is one addition away.
-template <int Bytes, int Panel, class T> INLINE u64 descriptor(const T* tile, i32 element) {
-  const u32 low = (shared_address(tile) >> 4 & 0x3fff) + element / (16 / (i32)sizeof(T));
-  const u64 high = Bytes / 2 | (Bytes == 128 ? 1u : Bytes == 64 ? 2u : 3u) << 30;
-  return high << 32 | (low + (Panel * sizeof(T) >> 4 << 16));
+// Distances count 16-byte pieces. The start is in the low word, so the high one is a constant.
+template <int Bytes, int Panel> INLINE u64 descriptor(const void* tile, u32 piece) {
+  const u32 low = (shared_address(tile) >> 4 & 0x3fff) + (Panel << 16) + piece;
+  const u32 high = Bytes / 2 | (Bytes == 128 ? 1u : Bytes == 64 ? 2u : 3u) << 30;
+  u64 both; asm("mov.b64 %0, {%1, %2};" : "=l"(both) : "r"(low), "r"(high)); return both;
 }
 INLINE void pin(f32& x) { ASM("" : "+f"(x) :: "memory"); }
 INLINE void pin(f16& x) { ASM("" : "+h"(x) :: "memory"); }
@@ -67,7 +67,9 @@ INLINE void drain(const void* tile, const TensorMap& map, i32 plane, i32 row, i3
 
 def register_split(kernel: ir.Kernel) -> tuple[int, int] | None:
     """What a producer's and a consumer's threads get, if an even share would be too few."""
-    groups = kernel.threads // WARPGROUP
+    groups, excess = divmod(kernel.threads, WARPGROUP)
+    if excess:
+        return None
     even = _REGISTER_FILE // (kernel.threads * kernel.residents) // 8 * 8
     rest = (even * groups - _PRODUCER_REGISTERS) // (groups - 1) // 8 * 8
     return (_PRODUCER_REGISTERS, min(rest, _MOST_REGISTERS)) if even < _MOST_REGISTERS else None

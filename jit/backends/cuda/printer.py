@@ -55,7 +55,9 @@ def _guard(guard: Sequence[Expr]) -> str:
 
 def _pointer(buffer: ir.Buffer, offset: Expr) -> str:
     if buffer.swizzle:
-        return f"swizzled<{buffer.swizzle}>({buffer.name}, {_index(offset)})"
+        # Accesses that differ by whole periods of the pattern then share its arithmetic.
+        within = offset % (8 * buffer.swizzle // buffer.dtype.itemsize)
+        return f"swizzled<{buffer.swizzle}>({buffer.name} + ({_index(offset - within)}), {_index(within)})"
     return f"{buffer.name} + ({_index(offset)})"
 
 
@@ -262,10 +264,9 @@ class _Printer:
         arguments = [f"{mma.accumulator.name} + ({_index(mma.offset)})"]
         for operand in (mma.a, mma.b):
             if isinstance(operand, ir.Matrix):
-                tile = operand.buffer
-                arguments.append(
-                    f"descriptor<{tile.swizzle}, {operand.panel}>({tile.name}, {_index(operand.offset)})"
-                )
+                tile, piece = operand.buffer, 16 // operand.buffer.dtype.itemsize
+                start = f"{tile.name}, {_index(operand.offset // piece)}"
+                arguments.append(f"descriptor<{tile.swizzle}, {operand.panel // piece}>({start})")
             else:
                 arguments += (
                     x.name if x.dtype.itemsize == 8 else f"bitcast<u32>({x.name})" for x in operand
