@@ -93,6 +93,9 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         require_exact(abs(self.data).sum(AXES + axis, "f8"), self.dtype)
         return self.reduced(np.sum, axis)
 
+    def __matmul__(self, other):
+        return (self.reshape((*self.shape, 1)) * other).sum(1).astype(self.dtype)
+
     def max(self, axis):
         return self.reduced(np.max, axis)
 
@@ -324,6 +327,7 @@ class Model:
         require(np.broadcast_shapes(places.shape, value.shape) == places.shape)
         (at, data, mask), _ = joined([places, value, self.mask])
         units = np.broadcast_shapes(*(x.shape[:AXES] for x in (at, data, mask, target.data)))
+        require(all(units[axis] == 1 for axis in target.owners))
         private = set(target.varying)
         for axis in (a for a in range(target.depth) if units[a] > 1 and a not in private):
             is_own = target.storage == "rmem" or (

@@ -1,6 +1,6 @@
 """From who must hold which element to a placement. Idle threads and CTAs share what is left."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from math import lcm, prod
 from typing import NamedTuple
@@ -13,10 +13,12 @@ from tilefoundry._jit.layouts.mesh import MAX_THREADS, Mesh, MeshAxis, Unplaceab
 from tilefoundry._jit.layouts.placement import Factor, Factors, Placement, locate
 
 
-def launch_of(nodes: Iterable[Node]) -> Mesh:
+def launch_of(nodes: Collection[Node]) -> Mesh:
     """The least that holds every mesh of a region."""
     scopes = {scope for node in nodes for scope in enclosing(node.scope) if scope.threads}
-    spans = [axis.span for scope in scopes for axis in scope.axes if axis.span]
+    # A store can keep the splits of an inner mesh of which nothing else is left.
+    axes = [a for s in scopes for a in s.axes] + [s.axis for n in nodes for s in n.origin.splits]
+    spans = {axis.span for axis in axes if axis.span}
     named = [scope.threads for scope in scopes if scope.spans_threads]
     threads = lcm(
         *(named or [max(scope.threads for scope in scopes)]),

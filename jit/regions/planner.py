@@ -100,6 +100,11 @@ def _stored_to(step: Step) -> Iterator[tuple[Node, bool]]:
             yield inner.node if isinstance(inner, Reduce) else inner.memory, True
 
 
+def _copied(step: Step) -> Iterator[Node]:
+    sweeps = (inner for inner in flattened([step]) if isinstance(inner, Sweep))
+    return (memory_of(write.memory) for sweep in sweeps for write in sweep.writes if write.copy)
+
+
 def _cut(stepper: Stepper, planned: Sequence[Planned]) -> list[_Kernel]:
     """What was on chip does not outlive a kernel."""
     kernels, needs = [_Kernel()], stepper.needs
@@ -118,7 +123,8 @@ def _cut(stepper: Stepper, planned: Sequence[Planned]) -> list[_Kernel]:
         for version in (*reads, *fetches):
             if memory_of(version) not in kernel.made and version not in stepper.survey.reloadable:
                 needs.copy(version, Storage.GMEM)
-        for memory, _ in _stored_to(step):
+        # A copy that is cut off from its original would have nothing to read.
+        for memory in (*(memory for memory, _ in _stored_to(step)), *_copied(step)):
             if memory in stepper.homes and memory not in kernel.made:
                 needs.promote(memory, Storage.GMEM)
     return kernels

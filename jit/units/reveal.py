@@ -162,7 +162,7 @@ class _Revealer:
         if _overwrites_all(base):
             source = base.inputs[1]
         with originating(Origin(root.location, scope, frame.splits)):
-            if source.kind is Kind.EMPTY:
+            if source.kind is Kind.EMPTY and source not in self.cleared:
                 value = Node(Kind.EMPTY, (), frame.shape, base.dtype)
             else:
                 value = self._operand(source, frame)

@@ -270,3 +270,36 @@ def test_a_view_read_before_and_after_a_store_keeps_its_values(run):
     x, before, after = np.arange(8), np.zeros(8, int), np.zeros(8, int)
     run(overtaken, x, before, after)
     assert_same([before, after], [np.arange(15, 0, -2), np.arange(16, 0, -2)])
+
+
+def test_other_ctas_read_a_value_with_a_ragged_inner_factor(run):
+    def totals(x, out):
+        with tf.Mesh(tf.Topology("cta", 3), names="c") as m:
+            mine = tf.reshard(x, (8, (3, 8 @ m.c)), tf.rmem)
+            out[m.c] = mine.sum(0)[m.c * 2 : m.c * 2 + 2]
+
+    x, out = whole_numbers((8, 24), "i8"), np.zeros((3, 2), "i8")
+    run(totals, x, out)
+    assert_same(out.ravel(), x.sum(0)[:6])
+
+
+def test_a_partly_written_buffer_becomes_varying_twice(run):
+    def filled(out):
+        with mesh(2, 3) as m:
+            mine = tf.empty(2, out.dtype, storage=tf.rmem)
+            mine[0], mine[1] = m.c, m.t
+            out[m.c, m.t] = mine
+
+    run(filled, out := np.zeros((2, 3, 2), "i8"))
+    assert_same(out, np.indices((2, 3)).transpose(1, 2, 0))
+
+
+def test_the_check_of_a_store_keeps_the_units_of_an_inner_mesh(run):
+    def scatter(x, rows, out):
+        with tf.Mesh(tf.Topology("thread", 2), names="i") as outer:
+            with tf.Mesh(tf.Topology("thread", 4), names="j") as inner:
+                mine = tf.reshard(x, (4 @ inner.j,), tf.rmem)
+            out[rows[outer.i]] = mine
+
+    run(scatter, np.arange(4), np.array([2, 0]), out := np.zeros((3, 4), int))
+    assert_same(out, np.outer([1, 0, 1], np.arange(4)))

@@ -268,7 +268,12 @@ class Program:
     def reduce(self):
         text, shape = self.source()
         require(shape)
-        self.add(f"{self.name('v')} = {self.reduced(text, shape)[0]}")
+        if len(shape) == 2 and shape[1] > 1 and self.chance(0.4):
+            right = (shape[1], self.pick([2, 4, 5]))
+            text = f"{text} @ np.broadcast_to({self.operand(right)}, {right})"
+        else:
+            text = self.reduced(text, shape)[0]
+        self.add(f"{self.name('v')} = {text}")
 
     def exchange(self):
         require(self.axes)
@@ -329,7 +334,14 @@ class Program:
         self.add(header, opens=True)
         length = len(self.lines)
         simple = [self.reshard] * 4 + [self.compute, self.store, self.rebind] * 2
-        simple += [self.allocate, self.reduce, self.exchange, self.write_out, self.store]
+        simple += [
+            self.allocate,
+            self.reduce,
+            self.reduce,
+            self.exchange,
+            self.write_out,
+            self.store,
+        ]
         simple += [self.by_tile] * 6 * bool(self.tiles)
         blocks = [self.loop, self.loop, self.when, self.participants, self.mesh]
         for statement in first:
@@ -410,6 +422,7 @@ class Program:
             header = f"for {counter} in tf.tiles({extent}, {step}, stages={stages}):"
             return self.block(header, 2, first or [self.by_tile], last, tiles=[(counter, extent)])
         trips = self.pick([self.between(2, 6), self.between(3, 5), self.integer(6)])
+        require(self.meshes or trips != "1")  # a loaded start would then end the trace
         header = f"for {counter} in tf.range({trips}, stages={stages}):"
         self.block(
             header,
