@@ -56,7 +56,8 @@ def error(actual, expected):
 
 def report(name, ours, theirs, peer, target, flops):
     ratio = theirs / ours
-    line = f"{name:34}{ours:9.1f} us {flops / ours / 1e6:5.0f} TFLOP/s  {peer:14}{theirs:9.1f} us  {ratio:.2f}x"
+    line = f"{name:34}{ours:9.1f} us {flops / ours / 1e6:5.0f} TFLOP/s"
+    line += f"  {peer:14}{theirs:9.1f} us  {ratio:.2f}x"
     print(line + "  under target" * (ratio < target), flush=True)
     return ratio
 

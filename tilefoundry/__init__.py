@@ -24,6 +24,7 @@ from tilefoundry.checking.checker import check
 from tilefoundry.checking.report import CheckReport
 from tilefoundry.function import func, jit
 from tilefoundry.mesh.loops import range, tiles
+from tilefoundry.mesh.products import mma
 from tilefoundry.mesh.resharding import all_gather, partial, reshard
 from tilefoundry.mesh.units import Mesh
 from tilefoundry.mesh.when import when
@@ -57,6 +58,7 @@ __all__ = [
     "gmem",
     "jit",
     "layout",
+    "mma",
     "partial",
     "range",
     "reshard",

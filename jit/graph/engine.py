@@ -46,7 +46,7 @@ def fetched(write: Write, home: Home, is_stored: Callable[[Node], bool]) -> Fetc
 
 
 def drained(sweep: Sweep, homes: dict[Node, Home], room: int) -> list[Sweep | Drain]:
-    """The stores of a sweep go through shared tiles, as far as `room` bytes allow. Adds the homes."""
+    """Stores go through shared tiles, as far as `room` bytes allow. Adds their homes."""
     tile, writes, drains = whole_tile(sweep.placement), list(sweep.writes), list[Sweep | Drain]()
     for position, write in enumerate(sweep.writes if tile else ()):
         assert tile

@@ -32,7 +32,7 @@ class Kind(enum.Enum):
     VIEW = "view"  # the input at other coordinates: Index. Out of range, the value is arbitrary
     COPY = "copy"  # the same values in memory of their own
     REDUCE = "reduce"  # keeps the reduced axes, with extent 1: Reduction
-    DOT = "dot"  # (..., m, k) by (..., k, n) in equal batches, plus any third: a TiledMma, if any
+    DOT = "dot"  # (..., m, k) by (..., k, n) with equal batch shapes: a TiledMma, if any
     TILED = "tiled"  # products, computed a tile at a time from the inputs' memory: Tiled
     GATHER = "gather"  # a view whose Index also has the variable LOADED, which is the second input
     UPDATE = "update"  # the first input, with the second stored into it: Store
@@ -102,11 +102,21 @@ class Scope:
     spans_threads: bool = False
     trips: Var | None = None
     stages: int = 1
+    has_producer: bool = False
+    cluster: int = 1  # CTAs in each
     location: Location | None = None
 
     @property
     def form(self) -> Hashable:
-        return self.axes, self.threads, self.spans_threads, self.trips, self.stages
+        return (
+            self.axes,
+            self.threads,
+            self.spans_threads,
+            self.trips,
+            self.stages,
+            self.has_producer,
+            self.cluster,
+        )
 
 
 def enclosing(scope: Scope | None) -> list[Scope]:

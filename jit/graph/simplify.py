@@ -106,7 +106,7 @@ def expand_products(graph: Graph, target: Target) -> Graph:
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
         if node.kind is not Kind.DOT or (node.detail and region_of(node.scope)):
             return build.rebuilt(node, inputs)
-        wide = dtypes.widened(node.dtype)
+        wide, inputs = dtypes.widened(node.dtype), tuple(build.cast(x, node.dtype) for x in inputs)
         work = prod(inputs[0].shape[-2:]) * node.shape[-1]
         if target.is_gpu or wide.kind != "f" or work < _LEAST_BLAS_WORK:
             return summed_products(*inputs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -13,11 +12,14 @@ from typing import NamedTuple
 from tilefoundry._jit.errors import BadValueError, LimitError
 from tilefoundry._jit.layouts.index import Expr, Guard, Var, counter, unproven
 from tilefoundry._jit.layouts.layout import Layout, is_dense
+from tilefoundry._jit.layouts.nested import integer
 
-LEVELS = ("cta", "warpgroup", "warp", "thread")
+GRID_LEVELS, CTA_LEVELS = ("cluster", "cta"), ("warpgroup", "warp", "thread")
+LEVELS = GRID_LEVELS + CTA_LEVELS
 WARP = 32
 WARPGROUP = 4 * WARP
 MAX_THREADS = 1024
+MAX_CLUSTER = 8
 MAX_CTAS = 2**31 - 1
 
 
@@ -29,7 +31,7 @@ class Topology:
     size: int
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "size", operator.index(self.size))
+        object.__setattr__(self, "size", integer(self.size, "the size of a level"))
         if self.name not in LEVELS:
             raise BadValueError(f"unknown level {self.name!r}", f"Use one of {LEVELS}.")
         if self.size < 1:
@@ -132,11 +134,11 @@ class Mesh:
 
     @property
     def ctas(self) -> int:
-        return prod(t.size for t in self.topologies if t.name == "cta")
+        return prod(t.size for t in self.topologies if t.name in GRID_LEVELS)
 
     @property
     def threads(self) -> int:
-        return prod(t.size for t in self.topologies if t.name != "cta")
+        return prod(t.size for t in self.topologies if t.name in CTA_LEVELS)
 
     @property
     def axes(self) -> tuple[MeshAxis, ...]:

@@ -81,6 +81,14 @@ def _erf(x: Any) -> Any:
     return np.vectorize(math.erf, otypes=[float])(x).astype(x.dtype)
 
 
+_TF32_BITS = -(1 << 13)
+
+
+def _tf32(x: Any) -> Any:
+    """What the tensor cores keep of a float32."""
+    return (np.ascontiguousarray(x).view(np.int32) & _TF32_BITS).view(np.float32)
+
+
 def _truncated_divide(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
 
@@ -173,6 +181,8 @@ _row(np.deg2rad, exact=False, f=lambda x: x * (x.like(math.pi) / 180))
 _row(np.radians, exact=False, f=lambda x: x.apply("deg2rad"))
 _row(np.rad2deg, exact=False, f=lambda x: x * (180 / x.like(math.pi)))
 _row(np.degrees, exact=False, f=lambda x: x.apply("rad2deg"))
+
+_row(_tf32, "tf32", f=lambda x: (x.bitcast(np.dtype("i4")) & _TF32_BITS).bitcast(x.dtype))
 
 # Steps of the ops above and of reductions. Traced programs do not hold these.
 _row(_fma, "fma", f=("fma({0}, {1}, {2})", "llvm.fma"))

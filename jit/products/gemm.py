@@ -102,7 +102,7 @@ def _tiled(operands: Operands, a: Node, b: Node, target: Target) -> Node:
 
 
 def _in_three(operands: Operands, operand: Node, flag: Node) -> tuple[list[Node], Node]:
-    """float32 as the sum of three bfloat16s. Sets `flag` if one is not, or a product may overflow."""
+    """float32 as a sum of three bfloat16s. Sets `flag` if it is none, or products may overflow."""
     compact, restore = operands.compacted(operand)
     parts, rest = [], compact
     for _ in range(3):

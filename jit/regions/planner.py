@@ -7,12 +7,14 @@ from itertools import product
 from tilefoundry._jit.fusion.segments import Segment
 from tilefoundry._jit.graph.blocks import Block, in_blocks
 from tilefoundry._jit.graph.node import Kind, Node, Scope, enclosing, memory_of, region_of
-from tilefoundry._jit.graph.placed import Arguments, Placed, Reduce, Repeat, Step, Sweep, flattened
+from tilefoundry._jit.graph.placed import Arguments, Drain, Placed, Repeat, Step, Sweep, flattened
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Guard
 from tilefoundry._jit.layouts.mesh import Mesh, UnplaceableError
 from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.regions.placing import digits_of, launch_of
+from tilefoundry._jit.regions.producer import fetch_of, with_drains
+from tilefoundry._jit.regions.products import ProductStepper
 from tilefoundry._jit.regions.steps import Needs, Planned, Stepper
 from tilefoundry._jit.regions.survey import Survey, storage_of
 from tilefoundry._jit.regions.traffic import Access, conflict
@@ -24,9 +26,11 @@ def place_region(segment: Segment, target: Target) -> list[Placed]:
     survey, launch, needs = Survey(segment), launch_of(segment.nodes), Needs()
     top = in_blocks(segment.nodes, lambda scope: scope.trips and region_of(scope))
     while True:
-        before, stepper = needs.count, Stepper(survey, launch, needs, target)
-        planned = list(_planned(stepper, top))
-        if needs.count == before:
+        before, stepper = needs.count, ProductStepper(survey, launch, needs, target)
+        settled, planned = len(needs.preferred), list(_planned(stepper, top))
+        if len(needs.preferred) > settled:  # what was out of reach may no longer be
+            needs = Needs(preferred=needs.preferred)
+        elif needs.count == before:
             kernels = _cut(stepper, planned)
             if needs.count == before:
                 return list(_placed(stepper, kernels))
@@ -39,12 +43,18 @@ def _planned(stepper: Stepper, block: Block) -> Iterator[Planned]:
             continue
         assert item.scope and item.scope.trips
         body = list(_planned(stepper, item))
-        staged = [p for p in body if item.scope.stages > 1 and _can_run_ahead(stepper, p)]
+        ahead = [p for p in body if _can_run_ahead(stepper, p)]
+        bulk = {
+            id(p): fetch
+            for p in ahead
+            if item.scope.has_producer and (fetch := fetch_of(stepper, p.step))
+        }
+        staged = [p for p in ahead if item.scope.stages > 1 and id(p) not in bulk]
         sweeps = tuple(p.step for p in staged if isinstance(p.step, Sweep))
-        steps = tuple(p.step for p in body if p not in staged)
+        steps = tuple(p.step for p in body if p not in staged and id(p) not in bulk)
         guard = _early_exit(stepper.launch, item, steps)
         yield Planned(
-            Repeat(item.scope.trips, guard, steps, sweeps, item.scope.stages),
+            Repeat(item.scope.trips, guard, steps, sweeps, item.scope.stages, tuple(bulk.values())),
             [access for p in body for access in p.traffic],
             [version for p in body for version in p.reads],
             [version for p in body for version in p.fetches],
@@ -96,8 +106,8 @@ def _stored_to(step: Step) -> Iterator[tuple[Node, bool]]:
     for inner in flattened([step]):
         if isinstance(inner, Sweep):
             yield from ((memory_of(w.memory), not w.store) for w in inner.writes if not w.copy)
-        else:
-            yield inner.node if isinstance(inner, Reduce) else inner.memory, True
+        elif not isinstance(inner, Drain):
+            yield inner[0], True
 
 
 def _copied(step: Step) -> Iterator[Node]:
@@ -158,4 +168,4 @@ def _placed(stepper: Stepper, kernels: Sequence[_Kernel]) -> Iterator[Placed]:
         )
         earlier |= kernel.made
         if placed.written:
-            yield placed
+            yield with_drains(stepper, placed, kernel.traffic)

@@ -25,7 +25,7 @@ from tilefoundry._jit.graph.placed import Home, Reduce, Reserve, Step, Sweep, Wr
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Index
 from tilefoundry._jit.layouts.mesh import Mesh, MeshAxis
-from tilefoundry._jit.layouts.placement import Factor, Placement, Point, Storage
+from tilefoundry._jit.layouts.placement import Factor, Factors, Placement, Point, Storage
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.regions.placing import Spread, digits_of, in_digits, place, splits_of
 from tilefoundry._jit.regions.survey import Survey, moves_data, storage_of
@@ -49,17 +49,14 @@ class Needs:
     padded: set[Node] = field(default_factory=set)
     promoted: set[tuple[Node, Storage]] = field(default_factory=set)
     copies: set[tuple[Node, Storage]] = field(default_factory=set)
+    swizzles: dict[Node, int] = field(default_factory=dict)
+    preferred: dict[Node, list[Split]] = field(default_factory=dict)  # for registers
     partials: dict[tuple[Node, int], tuple[Node, ...]] = field(default_factory=dict)
 
     @property
     def count(self) -> int:
-        return (
-            len(self.held)
-            + len(self.dropped)
-            + len(self.padded)
-            + len(self.promoted)
-            + len(self.copies)
-        )
+        found = self.held, self.dropped, self.padded, self.promoted, self.copies
+        return sum(len(list(part)) for part in (*found, self.swizzles, self.preferred))
 
     def promote(self, memory: Node, storage: Storage) -> None:
         self.promoted.add((memory, storage))
@@ -96,6 +93,7 @@ class Stepper:
         self._stored: set[Node] = set()
         self._by_choice: set[Node] = set()
         self._pulls: dict[Node, _Pull] = {}
+        self.fragments: set[Factors] = set()  # of accumulators, whose values are best left there
 
     def steps_of(self, node: Node) -> Iterator[Planned]:
         survey, needs = self.survey, self.needs
@@ -192,7 +190,8 @@ class Stepper:
         """
         pulls, shape = [self._pull(x) for x in operands or [node]], (operands or [node])[0].shape
         asked = in_digits(self.launch, node.origin.splits)
-        follows = [*asked, *(split for pull in pulls for split in pull.splits)]
+        pulled = (split for pull in pulls for split in pull.splits)
+        follows = [*asked, *sorted(pulled, key=lambda split: split.factors not in self.fragments)]
         fixed = ix.variables(expr for pull in pulls for expr in pull.in_registers)
         summed = node.detail.axes if node.kind is Kind.REDUCE and operands else ()
         axes = [axis for axis, var in enumerate(ix.axis_vars(shape)) if var not in fixed]
@@ -237,14 +236,18 @@ class Stepper:
             return launch.within_cta(axis) and not any(map(axis.overlaps, named))
 
         admits = self._for_global(node) if storage is Storage.GMEM else is_idle
-        placement = self._placement(node, admits, operands=operands)
+        preferred = self.needs.preferred.get(node, []) if storage is Storage.RMEM else []
+        first = [*in_digits(launch, node.origin.splits), *preferred] if preferred else []
+        placement = self._placement(node, (lambda _: False) if first else admits, first, operands)
         if storage is Storage.RMEM and self._fits_registers(node, placement):
             self.homes[node] = Home(placement, storage)
         elif storage is Storage.SMEM:
             asked = in_digits(launch, node.origin.splits)
             ctas = [split for split in splits_of(placement) if not launch.within_cta(split.axis)]
             home = place(launch, node.shape, [*asked, *ctas])
-            self.homes[node] = Home(home, storage, bank_padding(node) * (node in self.needs.padded))
+            swizzle = self.needs.swizzles.get(node, 0)
+            padding = bank_padding(node) * (node in self.needs.padded and not swizzle)
+            self.homes[node] = Home(home, storage, padding, swizzle)
         if not starts_empty(node):
             yield self._sweep(placement, Write(node, value, node.location))
         elif node in self.homes:
@@ -277,7 +280,10 @@ class Stepper:
         holders = moved(splits_of(home.placement), node.shape, write.destination)
         placement = place(launch, value.shape, holders)
         if value.shape == node.shape and write.destination == ix.identity(node.shape):
-            placement = home.placement
+            placement, memory = home.placement, memory_of(node)
+            strong = [s for s in self._pull(value).splits if s.factors in self.fragments]
+            if strong and not moves_data(memory):
+                self.needs.preferred.setdefault(memory, strong)
         if home.storage is Storage.SMEM:
             ctas = [split for split in holders if not launch.within_cta(split.axis)]
             placement = self._placement(node, launch.within_cta, ctas, write.operands)

@@ -53,7 +53,9 @@ class Survey:
         self.held = {
             node
             for node in segment.nodes
-            if node.kind in (Kind.REDUCE, Kind.EMPTY) or node in self.versions or storage_of(node)
+            if node.kind in (Kind.REDUCE, Kind.DOT, Kind.EMPTY)
+            or node in self.versions
+            or storage_of(node)
         }
         self.reloadable = self._reloadable()
         self.worth_holding = self._worth_holding(segment)
@@ -62,7 +64,7 @@ class Survey:
         """What any unit can compute at any time, from memory that the region leaves alone."""
         found: set[Node] = set()
         for node in self.nodes:
-            is_computed = node.kind not in (Kind.REDUCE, *IN_MEMORY) and found.issuperset(
+            is_computed = node.kind not in (Kind.REDUCE, Kind.DOT, *IN_MEMORY) and found.issuperset(
                 node.inputs
             )
             if memory_of(node) not in self.versions and (self.is_given(node) or is_computed):

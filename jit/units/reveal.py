@@ -106,8 +106,10 @@ class _Revealer:
                 return node
             case Kind.EMPTY if node in self.cleared:
                 return build.copy(build.constant(0, node.dtype, node.shape))
-            case Kind.DOT:  # never inside a mesh
-                return build.dot(*(self.new[source] for source in node.inputs))
+            case Kind.DOT:
+                frames = (_Frame(self.states.of[node], source.shape) for source in node.inputs)
+                matrices = tuple(map(self._operand, node.inputs, frames))
+                return Node(Kind.DOT, matrices, frame.shape, node.dtype, node.detail)
             case Kind.IOTA:
                 return build.iota(node.detail.substitute(frame.values), frame.shape, node.dtype)
             case Kind.VIEW:

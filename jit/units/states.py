@@ -173,6 +173,15 @@ class States:
                 return State.of(varying, remaining(splits, node.shape))
             case Kind.REDUCE:
                 return State.of(joined.varying, remaining(joined.splits, node.shape))
+            case Kind.DOT:  # its atoms decide which thread holds what
+                for split in joined.splits:
+                    if "cta" in split.axis.cuts() or split.axis in varying:
+                        raise BadValueError(
+                            f"an operand of tf.mma is Split on the mesh axis {split.axis}",
+                            "Give each CTA its own tiles, by slicing with the coordinate.",
+                            node.location,
+                        )
+                return State(joined.varying)
             case Kind.RESHARD:
                 return State.of(varying, self._resharded(node, joined))
         return joined

@@ -33,7 +33,12 @@ def collide(
     inner = {var: bound.get(var, var.expr) for var in deciding or ()}
     conditional = ix.variables([*guard, *inner.values()])
     # Whole tiles are compared by their first elements.
-    tile = {v: s for v in writers - conditional if (s := address.stride(v)) and v.name[0] == "i"}
+    tile: dict[Var, int] = {}
+    for var in sorted(
+        writers - conditional, key=lambda v: (abs(address.stride(v) or 0), -v.extent, v)
+    ):
+        if (stride := address.stride(var)) and never_repeats(address, [*tile, var]):
+            tile[var] = stride
     start = address.substitute({var: var.hi * (stride < 0) for var, stride in tile.items()})
     still = sorted(
         var
@@ -81,7 +86,7 @@ def _tiles_meet(starts: NDArray, steps: Steps) -> bool:
         return bool(closest == 0)
     if len(steps) == 1 and steps[0][0] == 1:
         return True
-    if _on_one_grid(starts - starts[0], steps):
+    if _on_one_grid(starts, steps):
         return False
     for stride, extent in steps:
         starts = np.sort((starts[:, None] + stride * np.arange(extent)).ravel())
@@ -94,7 +99,12 @@ def _on_one_grid(starts: NDArray, steps: Steps) -> bool:
     room = np.inf
     for stride, extent in steps:
         position, starts = np.divmod(starts, stride)
-        if (position % extent).any() or (int(position.max()) + extent) * stride > room:
+        position -= position[0] % extent
+        if (
+            (position % extent).any()
+            or position.min() < 0
+            or (int(position.max()) + extent) * stride > room
+        ):
             return False
         room = stride
     return True

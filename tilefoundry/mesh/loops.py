@@ -95,7 +95,10 @@ class Loop:
     """What `tf.range` and `tf.tiles` give."""
 
     @located()
-    def __init__(self, bounds: tuple[Any, Any, Any], stages: int, gives_slices: bool) -> None:
+    def __init__(
+        self, bounds: tuple[Any, Any, Any], stages: int, producer: bool, gives_slices: bool
+    ) -> None:
+        self._producer = bool(producer)
         self._bounds, self._gives_slices = bounds, gives_slices
         self._stages, step = operator.index(stages), operator.index(bounds[2])
         if step == 0 or (gives_slices and step < 0):
@@ -150,7 +153,13 @@ class Loop:
                         f"trips, and the limit for unrolling is {MOST_UNROLLED}",
                         "Carry such state in an array, or unroll with the builtin range.",
                     )
-                scope = Scope(trace.scope, trips=var, stages=self._stages, location=location)
+                scope = Scope(
+                    trace.scope,
+                    trips=var,
+                    stages=self._stages,
+                    has_producer=self._producer,
+                    location=location,
+                )
                 with recorder.trip(scope, None if bounds.trips is None else runs):
                     yield item(weak_integer(var.expr))
                 if len(trips) > 1:
@@ -166,20 +175,21 @@ def _note_unrolled(trace: Trace, obstacle: str, location: Location | None) -> No
     trace.notes[f"This loop is unrolled, because {obstacle}:\n{location}"] = None
 
 
-def range(*bounds: Any, stages: int = 1) -> Loop:
+def range(*bounds: Any, stages: int = 1, producer: bool = False) -> Loop:
     """As the builtin, but a loop in the kernel. Bounds may depend on coordinates.
 
-    With `stages`, copies from arguments into shared memory run that many trips ahead.
+    With `stages`, copies from arguments into shared memory run that many trips ahead. With
+    `producer`, a further warpgroup has the copy engine make them, where the card has one.
     """
     if not 1 <= len(bounds) <= 3:
         raise BadTypeError(f"tf.range takes 1 to 3 bounds, not {len(bounds)}")
     start, stop, step = (*(0,) * (len(bounds) == 1), *bounds, 1)[:3]
-    return Loop((start, stop, step), stages, gives_slices=False)
+    return Loop((start, stop, step), stages, producer, gives_slices=False)
 
 
-def tiles(*bounds: Any, stages: int = 1) -> Loop:
+def tiles(*bounds: Any, stages: int = 1, producer: bool = False) -> Loop:
     """`tiles(stop, step)` or `tiles(start, stop, step)`: slices, of which the last may be short."""
     if len(bounds) not in (2, 3):
         raise BadTypeError("tf.tiles takes (stop, step) or (start, stop, step)")
     start, stop, step = (0, *bounds)[-3:]
-    return Loop((start, stop, step), stages, gives_slices=True)
+    return Loop((start, stop, step), stages, producer, gives_slices=True)

@@ -16,6 +16,7 @@ from tilefoundry._jit.errors import (
     BadIndexError,
     BadTypeError,
     BadValueError,
+    LimitError,
     located,
     user_location,
 )
@@ -24,7 +25,15 @@ from tilefoundry._jit.graph.node import Scope, open_axes
 from tilefoundry._jit.layouts import mesh as launch
 from tilefoundry._jit.layouts.index import Expr, Guard, unproven
 from tilefoundry._jit.layouts.layout import Layout
-from tilefoundry._jit.layouts.mesh import LEVELS, MeshAxis, Span, Topology
+from tilefoundry._jit.layouts.mesh import (
+    CTA_LEVELS,
+    GRID_LEVELS,
+    LEVELS,
+    MAX_CLUSTER,
+    MeshAxis,
+    Span,
+    Topology,
+)
 from tilefoundry._jit.layouts.placement import Factor
 from tilefoundry.array import Array
 from tilefoundry.mesh.skipping import guard_statement
@@ -35,7 +44,7 @@ from tilefoundry.tracing.conditions import Condition
 from tilefoundry.tracing.trace import Trace, active_trace
 
 # The threads of a unit at the innermost level that a program names.
-_THREADS = {"cta": 128, "warpgroup": 128, "warp": 32, "thread": 1}
+_THREADS = {"cluster": 128, "cta": 128, "warpgroup": 128, "warp": 32, "thread": 1}
 
 _exits: ContextVar[tuple[ExitStack, ...]] = ContextVar("exits", default=())
 
@@ -141,8 +150,11 @@ class Mesh(Block):
         known = sorted(
             {*opened, *implied}, key=lambda t: (LEVELS.index(t.name), (*opened, t).index(t))
         )
-        span = Span(*_share(known, levels, ("cta",)), *_share(known, levels, LEVELS[1:]))
-        threads = prod(t.size for t in known if t.name != "cta") * _THREADS[known[-1].name]
+        span = Span(*_share(known, levels, GRID_LEVELS), *_share(known, levels, CTA_LEVELS))
+        threads = prod(t.size for t in known if t.name in CTA_LEVELS) * _THREADS[known[-1].name]
+        cluster = prod(t.size for t in known if t.name == "cta" and known[0].name == "cluster")
+        if cluster > MAX_CLUSTER:
+            raise LimitError(f"a cluster has {cluster} CTAs; the limit is {MAX_CLUSTER}")
         launch.Mesh.of([span.outer_ctas * span.ctas], [threads])  # refuses one past the limits
         names = self.names or [""] * len(layout.shape)
         axes = tuple(
@@ -155,7 +167,12 @@ class Mesh(Block):
             axis for axis in axes if axis.extent > 1 and axis not in open_axes(trace.scope)
         )
         scope = Scope(
-            trace.scope, wide, threads, known[-1].name == "thread", location=user_location()
+            trace.scope,
+            wide,
+            threads,
+            known[-1].name == "thread",
+            cluster=cluster,
+            location=user_location(),
         )
         stack.enter_context(trace.inside(scope))
         stack.callback(setattr, trace, "levels", trace.levels)

@@ -57,7 +57,8 @@ def _pointer(buffer: ir.Buffer, offset: Expr) -> str:
     if buffer.swizzle:
         # Accesses that differ by whole periods of the pattern then share its arithmetic.
         within = offset % (8 * buffer.swizzle // buffer.dtype.itemsize)
-        return f"swizzled<{buffer.swizzle}>({buffer.name} + ({_index(offset - within)}), {_index(within)})"
+        period = f"{buffer.name} + ({_index(offset - within)})"
+        return f"swizzled<{buffer.swizzle}>({period}, {_index(within)})"
     return f"{buffer.name} + ({_index(offset)})"
 
 
@@ -133,9 +134,8 @@ class _Printer:
             self.write(f"i32 {ring.stage} = 0, {ring.stage}_phase = 0;")
         # Even barriers count a stage's bytes, and odd ones the warps that are done with it.
         arrivals = f"thread % 2 ? {consumers // WARP * kernel.cluster} : 1"
-        self.write(
-            f"if (thread < {producer.barriers.size}) init_barrier({producer.barriers.name} + thread, {arrivals});"
-        )
+        name, count = producer.barriers.name, producer.barriers.size
+        self.write(f"if (thread < {count}) init_barrier({name} + thread, {arrivals});")
         self.write('ASM("fence.mbarrier_init.release.cluster;" ::: "memory");')
         self.write("cluster_barrier();" if kernel.cluster > 1 else "__syncthreads();")
         few, many = hopper.register_split(kernel) or (0, 0)
@@ -204,14 +204,15 @@ class _Printer:
                     self.write(pin)
                 self.write('ASM("wgmma.fence.sync.aligned;" ::: "memory");')
                 self.block(body)
-                self.write(
-                    'ASM("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");'
-                )
+                self.write('ASM("wgmma.commit_group.sync.aligned;" ::: "memory");')
+                self.write('ASM("wgmma.wait_group.sync.aligned 0;" ::: "memory");')
                 self.write(pin)
             case ir.Signal():
                 self.signal(statement)
             case ir.BulkCopy(tensor, corner, tile, offset, claim, is_shared):
-                ends = f"{tile.name} + ({_index(offset)}), {tensor.name}, {', '.join(map(_index, corner))}"
+                ends = ", ".join(
+                    [f"{tile.name} + ({_index(offset)})", tensor.name, *map(_index, corner)]
+                )
                 sharers = self.kernel.cluster if is_shared else 1
                 self.write(
                     f"fetch<{sharers}>({ends}, {self.barrier(claim)});"

@@ -140,7 +140,7 @@ class TensorCores:
         machine.data[buffer][self._track(buffer, slots, units, Shadow.write)] = total
 
     def _box(self, copy: ir.BulkCopy, at: Sequence[NDArray]) -> tuple[NDArray, NDArray, NDArray]:
-        """For each copy: its offsets in the tile, those in global memory, and which of them exist."""
+        """For each copy: its offsets in the tile and in global memory, and which of them exist."""
         tensor, (down, along) = copy.map, np.indices(copy.map.box)
         start, plane, row, column = (x[:, None, None] for x in at)
         skewed = start * copy.tile.dtype.itemsize % (8 * tensor.swizzle)
