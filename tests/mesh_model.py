@@ -209,7 +209,7 @@ class Units:
     def __getitem__(self, key):
         pairs = zip(self.coordinates.items(), key, strict=True)
         part = {name: Coordinate(c.axis, c.extent, c.window[k]) for (name, c), k in pairs}
-        with self.model.masked(prod((c >= 0) & (c < len(c.window)) for c in part.values()) > 0):
+        with self.model.when(prod((c >= 0) & (c < len(c.window)) for c in part.values()) > 0):
             yield Units(self.model, part)
 
 
@@ -287,17 +287,12 @@ class Model:
         return getattr(self.all_gather(value, coordinate), op)(0).astype(value.dtype)
 
     @contextmanager
-    def masked(self, condition):
-        outer, self.mask = self.mask, self.mask & condition
-        yield
-        self.mask = outer
-
-    @contextmanager
     def when(self, condition):
         before, condition = self.values(), lifted(condition)
         require(not condition.owners)
-        with self.masked(condition):
-            yield
+        outer, self.mask = self.mask, self.mask & condition
+        yield
+        self.mask = outer
         for name, new in self.values().items():
             if name not in before:
                 del self.variables[name]
@@ -321,6 +316,8 @@ class Model:
         size, value = prod(target.shape), lifted(value)
         numbered = lifted(np.arange(size).reshape(target.shape))
         steering = numbered[key].varying
+        for x in (numbered[key], target):  # else the compiler may see that it does not vary
+            require(all(np.ptp(x.data, axis).any() for axis in x.varying))
         require(not steering & target.owners.keys())
         require(not target.varying & value.owners.keys())
         places = Value(numbered.data, target.owners)[key]

@@ -25,13 +25,8 @@ LEVELS = {
 DTYPES = ["int32", "float32"] * 2 + ["float16", "float64", "int16", "uint8", "int64"]
 STORAGES = ["tf.rmem", "tf.rmem", "tf.smem", "tf.smem", "tf.gmem", "None"]
 POISON = 101
-# Of programs to which the model gives a value.
-REFUSALS = [
-    "a thread would hold",
-    "a CTA needs",
-    "in the same way on every trip",
-    "the counter of a finished loop",
-]
+# The model has no limits, and judges each trip and each value where the compiler judges all at once.
+REFUSALS = ["a thread would hold", "a CTA needs", "on every trip", "store to the same element"]
 
 
 class Axis(NamedTuple):
@@ -68,7 +63,7 @@ class Program:
         for number in range(2):
             self.arguments[f"x{number}"] = whole_numbers(self.shape(), self.dtype, seed + number)
         self.axes, self.counters, self.tiles, self.levels, self.meshes = [], [], [], [], []
-        self.may_nest, self.may_rebind = True, True
+        self.may_nest, self.is_whole = True, True
         self.values, self.numbers = Model(self.arguments).values(), iter(range(2, 10**6))
         for _ in range(self.pick([1, 1, 1, 2])):
             self.attempt(self.pick([self.mesh] * 5 + [self.host_loop]))
@@ -253,7 +248,7 @@ class Program:
         name, shape = self.name("b"), self.pick([self.shape(), self.array()[1] or (4,)])
         options = f"{shape}, {self.dtype!r}, layout={self.layout(shape)}"
         options += f", storage={self.pick(STORAGES[:-1])}"
-        if shape[0] == 1 or not self.may_rebind or self.chance(0.6):
+        if shape[0] == 1 or not self.is_whole or self.chance(0.6):
             return self.add(f"{name} = tf.zeros({options})")
         cut = self.between(1, shape[0] - 1)
         self.add(
@@ -283,7 +278,6 @@ class Program:
         self.add(f"{self.name('v')} = tf.{call}")
 
     def rebind(self):
-        require(self.may_rebind)
         name, shape = self.array("v")
         text = self.combined(self.fitted(name, shape, shape), shape)
         self.add(f"{name} = {self.placed(text, shape) if shape and self.chance(0.2) else text}")
@@ -358,7 +352,7 @@ class Program:
         self.add()
 
     def mesh(self):
-        require(self.may_nest and (not self.meshes or self.may_rebind))
+        require(self.may_nest and (not self.meshes or self.is_whole))
         names = list(LEVELS)[list(LEVELS).index(self.levels[-1][0]) :] if self.levels else LEVELS
         odds = {"cta": 0.1 if self.levels else 0.6, "warpgroup": 0.08, "warp": 0.2, "thread": 0.75}
         levels = [(name, self.pick(LEVELS[name])) for name in names if self.chance(odds[name])]
@@ -403,7 +397,7 @@ class Program:
             own.append(Axis(name.replace(mesh, part), stop - start, stop - start < extent))
         header = f"with {mesh}[{', '.join(key)},] as {part}:"
         axes = self.axes[:-count] + own
-        self.block(header, 3, [self.reshard], axes=axes, may_rebind=False)
+        self.block(header, 3, [self.reshard], axes=axes, is_whole=False)
 
     def when(self):
         condition = self.pick([f"{self.integer(4)} {self.pick('<>')} 1", f"{self.integer(3)} == 0"])
