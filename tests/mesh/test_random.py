@@ -25,7 +25,7 @@ LEVELS = {
 DTYPES = ["int32", "float32"] * 2 + ["float16", "float64", "int16", "uint8", "int64"]
 STORAGES = ["tf.rmem", "tf.rmem", "tf.smem", "tf.smem", "tf.gmem", "None"]
 POISON = 101
-# The model has no limits, and judges each trip and each value where the compiler judges all at once.
+# The model has no limits, and judges trip by trip where the compiler judges a whole loop.
 REFUSALS = ["a thread would hold", "a CTA needs", "on every trip", "store to the same element"]
 
 
