@@ -14,8 +14,11 @@ Shape: TypeAlias = tuple[int, ...]
 BOOL: DType = np.dtype(np.bool_)
 I32: DType = np.dtype(np.int32)
 I64: DType = np.dtype(np.int64)
+U8: DType = np.dtype(np.uint8)
 U32: DType = np.dtype(np.uint32)
 U64: DType = np.dtype(np.uint64)
+E4M3: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+E5M2: DType = np.dtype(ml_dtypes.float8_e5m2)
 F16: DType = np.dtype(np.float16)
 BF16: DType = np.dtype(ml_dtypes.bfloat16)
 F32: DType = np.dtype(np.float32)
@@ -24,6 +27,8 @@ F64: DType = np.dtype(np.float64)
 BY_SHORT_NAME: dict[str, DType] = {
     "bool": BOOL,
     **{f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+    "e4m3": E4M3,
+    "e5m2": E5M2,
     "f16": F16,
     "bf16": BF16,
     "f32": F32,
@@ -39,7 +44,8 @@ def supported(dtype: DType) -> DType:
     if native not in _CANONICAL:
         raise BadTypeError(
             f"dtype {dtype} is not supported",
-            "Use bool, an integer type, float16, bfloat16, float32 or float64.",
+            "Use bool, an integer type, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32 "
+            "or float64.",
         )
     return _CANONICAL[native]
 
@@ -52,12 +58,17 @@ def parse(spelling: Any) -> DType:
 
 
 def kind(dtype: DType) -> str:
-    """NumPy's kind letter, with bfloat16 among the floats."""
-    return "f" if dtype == BF16 else dtype.kind
+    """NumPy's kind letter, with those of ml_dtypes among the floats."""
+    return "f" if dtype in (BF16, E4M3) else dtype.kind
 
 
 def is_half(dtype: DType) -> bool:
     return dtype in (F16, BF16)
+
+
+def is_float8(dtype: DType) -> bool:
+    """Kernels move, select and convert these, and have no other op on them."""
+    return dtype in (E4M3, E5M2)
 
 
 finfo = ml_dtypes.finfo
@@ -74,6 +85,8 @@ def integer_like(dtype: DType, signed: bool) -> DType:
 
 def extremes(dtype: DType) -> tuple[Any, Any]:
     """The least and the greatest value."""
+    if dtype == E4M3:  # it has no infinity
+        return -448.0, 448.0
     if kind(dtype) == "f":
         return -np.inf, np.inf
     if dtype == BOOL:

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 import tilefoundry as tf
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
+FLOAT8 = [np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)]
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 FLOATS = [np.dtype(f"f{size}") for size in (2, 4, 8)]
 NUMPY_DTYPES = [np.dtype(bool), *INTEGERS, *FLOATS]
@@ -18,7 +19,7 @@ DTYPES = [*NUMPY_DTYPES, BF16]
 
 
 def is_float(dtype):
-    return dtype.kind == "f" or dtype == BF16
+    return dtype.kind == "f" or dtype in (BF16, *FLOAT8)
 
 
 @contextmanager

@@ -85,6 +85,7 @@ class Builder:
         row = OPS[op]
         dtype = [x.dtype for x in operands if isinstance(x, Value)][-1]
         values = [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
+        assert op == "where" or not dtypes.is_float8(dtype), f"{op} has no spelling for {dtype}"
         if dtypes.is_half(dtype) and not row.keeps_halves:
             wide = self.apply(op, *(value.cast(F32) for value in values))
             return wide if row.gives_bool else wide.cast(dtype)

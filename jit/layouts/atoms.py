@@ -101,6 +101,8 @@ def fma(dtype: Any) -> Atom:
         parsed = dtypes.parse(dtype)
     if parsed == dtypes.BOOL:
         raise BadTypeError("there is no multiply-add for bool", "Cast to an integer type.")
+    if dtypes.is_float8(parsed):
+        raise BadTypeError(f"there is no multiply-add for {parsed}", "Cast to a wider float.")
     # PTX has no 8-bit arithmetic. The low byte of the 16-bit result is the same.
     name = _ptx_name(parsed).replace("8", "16")
     mnemonic = f"fma.rn.{name}" if dtypes.kind(parsed) == "f" else f"mad.lo.{name}"

@@ -6,6 +6,7 @@ import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import BOOL, F16, F32, F64, I32, I64, U32, U64, DType
+from tilefoundry._jit.ops import float8
 from tilefoundry._jit.ops.value import Value
 
 
@@ -149,6 +150,11 @@ def right_shift(a: Value, count: Value) -> Value:
 def cast(x: Value, dtype: DType) -> Value:
     if x.dtype == dtype:
         return x
+    if dtypes.is_float8(x.dtype):
+        return _from_float8(x, dtype)
+    if dtypes.is_float8(dtype):
+        single = _rounded_to_odd(x)
+        return float8.narrow(single, signbit(x if dtypes.kind(x.dtype) == "f" else single), dtype)
     if dtypes.is_half(x.dtype):
         return cast(x.convert(F32), dtype)
     if dtype == BOOL:
@@ -160,8 +166,19 @@ def cast(x: Value, dtype: DType) -> Value:
     return x.convert(dtype)
 
 
+def _from_float8(x: Value, dtype: DType) -> Value:
+    if dtypes.kind(dtype) == "f" and not dtypes.is_float8(dtype):
+        return float8.widen(x, dtype)
+    single = float8.widen(x, F32)
+    if dtype.kind in "iu":  # ml_dtypes gives 0 for whatever does not fit
+        low, high = map(float, dtypes.extremes(dtype))
+        single = ((single >= low) & (single <= high)).select(single, 0)
+        return cast(single.convert(I32), dtype)
+    return cast(single, dtype)
+
+
 def _rounded_to_odd(x: Value) -> Value:
-    """A float32 that rounds to 16 bits as `x` itself would."""
+    """A float32 that rounds to 16 bits or fewer as `x` itself would."""
     if x.dtype == F32 or x.dtype.itemsize < 4:
         return x.convert(F32)
     if x.dtype in (I64, U64):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import BF16, DTYPES, is_float
+from support import BF16, DTYPES, FLOAT8, is_float
 
 import tilefoundry as tf
 from tilefoundry._jit import schedules
@@ -70,6 +70,15 @@ def every_reduction(x):
 def test_every_op(compiled, dtype):
     compiled(every_op, np.ones(3, dtype), np.ones(3, dtype))
     compiled(every_reduction, np.ones((3, 70), dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOAT8, ids=str)
+def test_float8(compiled, dtype):
+    def casts(x):
+        return [(x.astype(other) * x[0].astype(other)).astype(dtype) for other in DTYPES + FLOAT8]
+
+    compiled(casts, np.ones(3, dtype))
+    compiled(lambda x: (np.where(x > 0, x, 0.5), x.T.copy(), x @ x), np.ones((256, 256), dtype))
 
 
 def test_no_row_of_the_table_is_left_out(monkeypatch):

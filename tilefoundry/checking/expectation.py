@@ -21,7 +21,7 @@ def poison_for(expected: NDArray) -> NDArray:
     """Differs from `expected` in every element. In floats it is a NaN that no arithmetic makes."""
     width = 8 * expected.itemsize
     pattern = _PATTERN >> 64 - width
-    if dtypes.kind(expected.dtype) == "f":
+    if dtypes.kind(expected.dtype) == "f" and width > 8:  # an 8-bit float has no NaN to spare
         pattern |= 0xFFF8 << width - 16
     poison = np.full_like(bits(expected), pattern)
     return np.asarray(poison ^ (poison == bits(expected))).view(expected.dtype)

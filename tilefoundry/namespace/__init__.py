@@ -2,6 +2,7 @@
 
 from tilefoundry.namespace import (
     creation,
+    einsum,
     elementwise,
     indexing,
     joining,
@@ -10,4 +11,13 @@ from tilefoundry.namespace import (
     views,
 )
 
-__all__ = ["creation", "elementwise", "indexing", "joining", "products", "reductions", "views"]
+__all__ = [
+    "creation",
+    "einsum",
+    "elementwise",
+    "indexing",
+    "joining",
+    "products",
+    "reductions",
+    "views",
+]

@@ -84,7 +84,8 @@ def computed(result: Array) -> Array:
 
 
 def check_cast(source: DType, dtype: DType, casting: Any) -> None:
-    as_half = [dtypes.F16 if t == dtypes.BF16 else t for t in (source, dtype)]
+    has_float8 = dtypes.is_float8(source) or dtypes.is_float8(dtype)
+    as_half = [dtypes.F16 if t == dtypes.BF16 and not has_float8 else t for t in (source, dtype)]
     mixed_halves = source != dtype and as_half[0] == as_half[1]
     if not np.can_cast(dtypes.F32 if mixed_halves else as_half[0], as_half[1], casting):
         raise BadTypeError(
@@ -170,6 +171,7 @@ def _has_negatives(values: Any) -> bool:
 
 def _power(base: Array, exponent: Any) -> Array:
     dtype = base.dtype
+    p.refuse_float8("power", dtype)
     if dtype.kind in "iu" and base.size and _has_negatives(exponent):
         raise BadValueError("Integers to negative integer powers are not allowed.")
     if p.is_host_scalar(exponent):
@@ -249,6 +251,7 @@ def clip(
 @implements(np.round, np.around)
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     a, decimals = p.as_array(a), operator.index(decimals)
+    p.refuse_float8("round", a.dtype)
     if a.dtype.kind in "iu" and decimals >= 0:
         return delivered(computed(p.cast(a, a.dtype)), out)
     if decimals == 0:
@@ -262,6 +265,7 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
 @implements(np.nan_to_num)
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = p.as_array(x)
+    p.refuse_float8("nan_to_num", x.dtype)
     if dtypes.kind(x.dtype) != "f":
         return computed(p.cast(x, x.dtype))
     most = float(dtypes.finfo(x.dtype).max)
@@ -275,6 +279,7 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = p.as_array(a), p.operand(b)
+    p.refuse_float8("isclose", p.result_type(a, b))
     b = b * 1.0
     close = (np.abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if pinned(equal_nan) else close

@@ -30,6 +30,13 @@ from tilefoundry.tracing.memory import snapshot
 from tilefoundry.tracing.scalars import Scalar, concrete, is_number, on_host, pinned
 from tilefoundry.tracing.trace import Trace, active_trace
 
+# ml_dtypes computes these in float32 and rounds once. Kernels only move and convert 8-bit floats.
+_FLOAT8_OPS = {
+    *("add", "subtract", "multiply", "divide", "negative", "positive", "absolute"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+    *("isnan", "isinf", "isfinite", "signbit"),
+}
+
 
 def current_trace() -> Trace:
     trace = active_trace()
@@ -161,7 +168,7 @@ def dtype_of(value: Any) -> Any:
 def like_float16(types: Sequence[Any], ask: Callable[[list[Any]], Sequence[Any]]) -> list[DType]:
     """NumPy's answer about dtypes, with bfloat16 following the rules of float16."""
     real = [t for t in types if isinstance(t, np.dtype)]
-    if BF16 not in real:
+    if BF16 not in real or any(map(dtypes.is_float8, real)):
         return [dtypes.supported(dtype) for dtype in ask(list(types))]
     stand_in = dtypes.F32 if F16 in real else F16
     answer = ask([stand_in if isinstance(t, np.dtype) and t == BF16 else t for t in types])
@@ -217,7 +224,20 @@ def mapped(
     return fresh(function(*nodes), order, is_scalar=True)
 
 
+def refuse_float8(what: str, dtype: DType) -> None:
+    if dtypes.is_float8(dtype):
+        raise UnsupportedError(
+            f"{what} in {dtype} is not supported", "Cast first, as in x.astype(np.float32)."
+        )
+
+
 def apply(op: str, *arrays: Array) -> Array:
+    dtype = arrays[-1].dtype
+    if dtypes.is_float8(dtype) and op in _FLOAT8_OPS:
+        wide = apply(op, *(cast(array, dtypes.F32) for array in arrays))
+        return wide if wide.dtype == dtypes.BOOL else cast(wide, dtype)
+    if op != "where":
+        refuse_float8(op, dtype)
     return mapped(lambda *nodes: build.apply(op, *nodes), *arrays)
 
 
@@ -230,6 +250,7 @@ def cast(array: Array, dtype: DType, order: Sequence[int] | None = None) -> Arra
 
 def reduced(reducer: str, array: Array, axes: Sequence[int]) -> Array:
     """Keeps the axes. A position counts the reduced axes in row-major order."""
+    refuse_float8(reducer, array.dtype)
     order = memory_order([array._geometry])
     node, moved = build.transpose(read(array), order), [order.index(axis) for axis in sorted(axes)]
     by_position, extents = REDUCERS[reducer].by_position, [node.shape[axis] for axis in moved]
@@ -260,8 +281,13 @@ def product(a: Array, b: Array) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     if not (a.size and b.size):
         return fresh(build.constant(0, a.dtype, (*batch, a.shape[-2], b.shape[-1])))
-    left, right = (build.broadcast(read(x), batch + x.shape[-2:]) for x in (a, b))
-    if a.shape[-2:] == b.shape[-2:] == (1, 1):
+    return product_of(*(build.broadcast(read(x), batch + x.shape[-2:]) for x in (a, b)))
+
+
+def product_of(left: Node, right: Node) -> Array:
+    """Of matrices with one dtype and one batch shape."""
+    refuse_float8("a product", left.dtype)
+    if left.shape[-2:] == right.shape[-2:] == (1, 1):
         return fresh(build.apply("multiply", left, right))
     return fresh((summed_products if region_of(current_trace().scope) else build.dot)(left, right))
 

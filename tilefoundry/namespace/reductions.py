@@ -195,6 +195,7 @@ def _spread(function: Any, finish: Callable[[Any], Any]) -> Callable[..., Any]:
     ) -> Any:
         a = p.as_array(a)
         axes, dtype = _ask(function, a, axis, dtype)
+        p.refuse_float8(function.__name__, a.dtype)
         deviation = a - _average(a, axes, dtype, where)
         variance = _average(
             deviation * deviation, axes, dtype, where, ddof if correction is None else correction

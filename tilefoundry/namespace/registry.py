@@ -62,19 +62,21 @@ def implements(*theirs: Any) -> Callable[[Implementation], Implementation]:
     return register
 
 
+def followed(value: Any) -> Any:
+    """`value`, or if it is another library's real array, a traced one over the same memory."""
+    is_traced = type(value) is Array and value._trace
+    if is_traced or not library_of(value) or isinstance(value, np.ndarray):
+        return value
+    primitives.current_trace().cannot_cache("gets an array from code that is not traced")
+    array = primitives.adopted(value)
+    array._memory.resolve(array._geometry)[0].exposed = True
+    return array
+
+
 def aliasing(theirs: Any) -> Callable[[Implementation], Implementation]:
     """`implements`, for a function that may give a view. Tracing a real array would copy it."""
 
     def register(function: Implementation) -> Implementation:
-        def followed(value: Any) -> Any:
-            is_traced = type(value) is Array and value._trace
-            if is_traced or not library_of(value) or isinstance(value, np.ndarray):
-                return value
-            primitives.current_trace().cannot_cache("gets an array from code that is not traced")
-            array = primitives.adopted(value)
-            array._memory.resolve(array._geometry)[0].exposed = True
-            return array
-
         @wraps(function)
         def viewing(*args: Any, **kwargs: Any) -> Any:
             args, kwargs = tuple(map(followed, args)), {k: followed(v) for k, v in kwargs.items()}

@@ -12,7 +12,7 @@ I8, I16, I32, I64 = (ll.IntType(bits) for bits in (8, 16, 32, 64))
 
 
 def element_type(dtype: DType) -> Any:
-    """16-bit floats are held as their bits."""
+    """Floats of 8 and 16 bits are held as their bits."""
     if dtype in (F32, F64):
         return ll.FloatType() if dtype == F32 else ll.DoubleType()
     return ll.IntType(1 if dtype == BOOL else 8 * dtype.itemsize)

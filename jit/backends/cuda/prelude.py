@@ -3,7 +3,7 @@
 PRELUDE = r"""typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
 typedef unsigned long long u64; typedef float f32; typedef double f64;
-typedef u16 f16; typedef u16 bf16;  // as bits
+typedef u16 f16; typedef u16 bf16; typedef u8 e4m3; typedef u8 e5m2;  // as bits
 #define INLINE __device__ __forceinline__
 #define EACH(lane, n) _Pragma("unroll") for (int lane = 0; lane < n; ++lane)
 
