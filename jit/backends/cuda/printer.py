@@ -233,7 +233,7 @@ class _Printer:
                 pass
             case ir.Loop(var, unroll, body, _, guard):
                 self.write(f"#pragma unroll {unroll}")
-                goes_on = _guard((var.hi - var.expr, *guard))
+                goes_on = f"{var} < {var.hi + 1}" + f" && {_guard(guard)}" * bool(guard)
                 self.nested(f"for ({_index_type(var)} {var} = {var.lo}; {goes_on}; ++{var})", body)
             case ir.Phase(body, guard):
                 self.nested(f"if ({_guard(guard)})" if guard else "", body)
