@@ -1,14 +1,18 @@
 """Tiles of global memory in the form that the copy engine takes."""
 
 from collections.abc import Callable
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
-from tilefoundry._jit.graph.node import IN_MEMORY, Kind, Node
+import numpy as np
+
+from tilefoundry._jit.graph.node import IN_MEMORY, Kind, Node, memory_of
+from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, Expr, Guard, Index, Var
 
 ALIGNMENT = 16  # bytes, of the start and of every stride
 SWIZZLES = (128, 64, 32)
+_MOST_POINTS = 1 << 20
 
 
 class Window(NamedTuple):
@@ -40,6 +44,25 @@ def source_of(
     return node, index
 
 
+def matrix_window(matrices: Node, is_stored: Callable[[Node], bool]) -> Window | None:
+    """For a tile that is a whole matrix. Its plane is written over the leading axes."""
+    source = source_of(matrices, ix.identity(matrices.shape), is_stored)
+    if source is None or matrices.shape[-1] == 1:
+        return None
+    (node, index), (*_, rows, columns) = source, ix.axis_vars(matrices.shape)
+    found = window(memory_of(node), ix.address(index, node.shape), (), rows, columns)
+    return found[0] if found else None
+
+
+def _span(expr: Expr) -> tuple[int, int]:
+    """Its bounds. Those of `x % 8 - x % 4` are too loose unless each value is tried."""
+    ranges = {var.name: slice(var.lo, var.hi + 1) for var in expr.variables}
+    if expr.lo >= 0 or not ranges or prod(var.extent for var in expr.variables) > _MOST_POINTS:
+        return expr.lo, expr.hi
+    values = expr.evaluate(dict(zip(ranges, np.ogrid[tuple(ranges.values())], strict=True)))
+    return int(values.min()), int(values.max())
+
+
 def window(
     memory: Node, address: Expr, inside: Guard, rows: Var, columns: Var
 ) -> tuple[Window, Guard] | None:
@@ -65,18 +88,19 @@ def window(
     rest = address - (corner[rows] + rows.expr) * stride - corner[columns] - columns.expr
     stride, step = stride if extents[rows] > 1 else unit, gcd(*rest.terms.values()) or unit
     skew = memory.detail.skew if memory.kind is Kind.BUFFER else 0
-    room_left = memory.size - rest.lo - (extents[rows] - 1) * stride - extents[columns]
-    planes = min(rest.hi - rest.lo, room_left) // step + 1
-    aligned = (rest.lo + skew) % unit == stride % unit == step % unit == 0 and corner[
+    first, last = _span(rest)
+    room_left = memory.size - first - (extents[rows] - 1) * stride - extents[columns]
+    planes = min(last - first, room_left) // step + 1
+    aligned = (first + skew) % unit == stride % unit == step % unit == 0 and corner[
         columns
     ] % unit == 0
     if (
         not aligned
         or stride <= 0
-        or min(rest.lo, room_left) < 0
+        or min(first, room_left) < 0
         or max(planes, *extents.values()) >= 2**31
     ):
         return None
     shape = (planes, extents[rows], extents[columns])
-    at = ((rest - rest.lo) // step, corner[rows], corner[columns])
-    return Window(memory, rest.lo, shape, (step, stride), at), tuple(common)
+    at = ((rest - first) // step, corner[rows], corner[columns])
+    return Window(memory, first, shape, (step, stride), at), tuple(common)

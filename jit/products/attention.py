@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from math import prod
 
 from tilefoundry._jit import dtypes
-from tilefoundry._jit.dtypes import F32, F64
+from tilefoundry._jit.dtypes import F32, F64, DType
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Graph, Kind, Node, ordered, region_of
+from tilefoundry._jit.graph.windows import source_of
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Guard, ceil_div
 from tilefoundry._jit.products.gemm import first_of
@@ -41,11 +42,21 @@ class Attention:
 def fuse_attention(graph: Graph, target: Target) -> Graph:
     operands = Operands()
 
+    def attention(node: Node) -> Node | None:
+        found = _weighted(node)
+        fused = found and _fused(operands, *found, target)
+        return build.cast(build.reshape(fused, node.shape), node.dtype) if fused else None
+
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
         node = operands.note(build.rebuilt(node, inputs))
-        found = None if region_of(node.scope) else _weighted(node)
-        fused = found and _fused(operands, *found, target)
-        return build.cast(build.reshape(fused, node.shape), node.dtype) if fused else node
+        if region_of(node.scope):
+            return node
+        if fused := attention(node):
+            return fused
+        if node.kind is Kind.DOT and not node.detail:  # the weights may be on the right
+            turned = attention(build.dot(*map(swapped, node.inputs[::-1])))
+            return swapped(turned) if turned else node
+        return node
 
     return graph.rewritten(rule)
 
@@ -71,7 +82,7 @@ def _weighted(node: Node) -> tuple[Scores, Node] | None:
                 continue
             factor = domain.at(scale[0], (*at[:-1], ix.ZERO))
             weights = domain.apply(node.detail, node.dtype, weights, factor)
-        if left.shape[-1] > 1 and (scores := domain.scores(weights)):
+        if left.shape[-1] > 1 and (scores := domain.scores(weights, dtypes.widened(values.dtype))):
             return scores, values
     return None
 
@@ -103,14 +114,35 @@ def _factors(product: Node) -> tuple[Node, Node] | None:
     return None
 
 
+def _before_widening(operands: Operands, matrices: Node) -> Node:
+    """Products of 16-bit floats are exact in float32, so a cast to it is not needed."""
+    source = source_of(
+        matrices, ix.identity(matrices.shape), lambda x: x.kind not in (Kind.VIEW, Kind.COPY)
+    )
+    if source and (source[0].kind, source[0].detail, matrices.dtype) == (Kind.MAP, "cast", F32):
+        narrow = build.view(source[0].inputs[0], matrices.shape, source[1])
+        if dtypes.is_half(narrow.dtype) and operands.leaves([narrow]) is not None:
+            return narrow
+    return matrices
+
+
+def _common_dtype(matrices: list[Node], logits: Node) -> DType:
+    """Of the operands of both products."""
+    found = {x.dtype for x in matrices}
+    return F64 if F64 in (*found, logits.dtype) else found.pop() if len(found) == 1 else F32
+
+
 def _fused(operands: Operands, scores: Scores, values: Node, target: Target) -> Node | None:
     product, logits, inside = scores
-    dtype, factors = values.dtype, _factors(product)
+    factors = _factors(product)
+    if not factors or dtypes.kind(product.dtype) != "f":
+        return None
+    matrices = [*(_before_widening(operands, x) for x in factors), values]
+    dtype = _common_dtype(matrices, logits)
+    logits = build.cast(logits, dtypes.widened(dtype))
     nodes = ordered([logits], lambda node: node.kind is not Kind.MAP)
     has_atoms = dtypes.is_half(dtype) or (dtype in (F32, F64) and target.has_fast_doubles)
-    if not (
-        factors and has_atoms and product.dtype == dtype and logits.dtype == dtypes.widened(dtype)
-    ):
+    if not has_atoms:
         return None
     others = [node for node in nodes if node.kind is not Kind.MAP and node is not product]
     is_online = all(
@@ -123,7 +155,6 @@ def _fused(operands: Operands, scores: Scores, values: Node, target: Target) -> 
         or operands.leaves(others) is None
     ):
         return None
-    matrices = [*factors, values]
     bases = [x.inputs[0] if x.kind is Kind.VIEW else x for x in matrices]
     if any(operands.is_stored(base) and operands.leaves([base]) is None for base in bases):
         return None
@@ -142,7 +173,7 @@ def _fused(operands: Operands, scores: Scores, values: Node, target: Target) -> 
 
     fetches = dtypes.is_half(dtype) and target.is_hopper
     prepare = operands.aligned if fetches else operands.in_memory
-    matrices = [prepare(operands.settled(x)) for x in matrices]
+    matrices = [build.cast(prepare(operands.settled(x)), dtype) for x in matrices]
     (rows, keys), width = whole[-2:], values.shape[-1]
     tiles = prod(batch) * ceil_div(rows, 2 * _FEW_ROWS)
     splits = max(

@@ -6,8 +6,8 @@ from typing import Any
 
 from tilefoundry._jit.dtypes import DType, Shape
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import VERSIONS, Kind, Node, memory_of, ordered
-from tilefoundry._jit.graph.windows import ALIGNMENT, source_of, window
+from tilefoundry._jit.graph.node import VERSIONS, Kind, Node, ordered
+from tilefoundry._jit.graph.windows import ALIGNMENT, matrix_window, source_of
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ceil_div
 from tilefoundry._jit.ops.table import cost_of
@@ -106,13 +106,7 @@ class Operands:
     def can_be_fetched(self, operand: Node) -> bool:
         """By the copy engine."""
         operand = swapped(operand) if self.runs_down(operand) else operand
-        source = source_of(operand, ix.identity(operand.shape), self.is_stored)
-        if source is None or operand.shape[-1] == 1:
-            return False
-        address = ix.address(source[1], source[0].shape)
-        return (
-            window(memory_of(source[0]), address, (), *ix.axis_vars(operand.shape)[-2:]) is not None
-        )
+        return matrix_window(operand, self.is_stored) is not None
 
     def aligned(self, operand: Node) -> Node:
         """`operand`, in memory that the copy engine can read."""

@@ -1,7 +1,7 @@
 """Recognises weights that are the softmax of a function of a product's elements."""
 
 from collections.abc import Hashable
-from math import log, prod
+from math import inf, log, prod
 from typing import NamedTuple
 
 from tilefoundry._jit import dtypes
@@ -102,19 +102,56 @@ class Domain:
             self._by_column.add(node)
         return node
 
-    def scores(self, weights: Node) -> Scores | None:
-        exponential = self._normalised(weights)
-        if exponential is None or len(self.products) != 1:
+    def scores(self, weights: Node, needed: dtypes.DType) -> Scores | None:
+        """The weights end with no more precision than that of `needed`."""
+        numerator = self._normalised(_uncast(weights))
+        logits = numerator and self._logarithm(numerator)
+        if logits is None or len(self.products) != 1:
             return None
-        logits = self._unshifted(exponential.inputs[0])
-        if exponential.detail == "exp2":
-            logits = self.apply(
-                "multiply", logits.dtype, logits, build.constant(log(2), logits.dtype, self.shape)
+        (product,), (logits, inside) = self.products, self._unmasked(logits)
+        if dtypes.widened(product.dtype) == needed:
+            logits = self._scaled(logits, needed) or logits
+        return Scores(product, logits, inside)
+
+    def _logarithm(self, node: Node) -> Node | None:
+        """Of an exponential, perhaps masked, and up to a shift of whole rows."""
+
+        def number(value: float) -> Node:
+            return build.constant(value, node.dtype, self.shape)
+
+        if _is(node, "exp"):
+            return self._unshifted(node.inputs[0])
+        if _is(node, "exp2"):
+            logits = self._unshifted(node.inputs[0])
+            return self.apply("multiply", node.dtype, logits, number(log(2)))
+        for kept, mask in (node.inputs, node.inputs[::-1]) if _is(node, "multiply") else ():
+            flags = _uncast(mask).inputs[0] if _is(_uncast(mask), "cast") else mask
+            if flags.dtype == dtypes.BOOL and (inner := self._logarithm(kept)):
+                bias = self.apply("where", node.dtype, flags, number(0), number(-inf))
+                return self.apply("add", node.dtype, inner, bias)
+        for position in (1, 2) if _is(node, "where") else ():
+            fill, inner = (
+                two_valued(node.inputs[3 - position]),
+                self._logarithm(node.inputs[position]),
             )
-        return Scores(next(iter(self.products)), *self._unmasked(logits))
+            if inner and fill and fill.turned(0) == ():
+                branches = (inner, number(-inf))[:: 1 if position == 1 else -1]
+                return self.apply("where", node.dtype, node.inputs[0], *branches)
+        return None
+
+    def _scaled(self, node: Node, dtype: dtypes.DType) -> Node | None:
+        """`node` in `dtype`, if it only scales the product: `/ np.sqrt(d)` makes a float64."""
+        if node not in self.scored or node in self.products:
+            is_plain = node in self.products or node not in self._by_column
+            return self._cast(node, dtype) if is_plain else None
+        if _is(node, "cast", "multiply", "divide"):
+            inputs = [new for x in node.inputs if (new := self._scaled(x, dtype))]
+            if len(inputs) == len(node.inputs) and dtypes.kind(node.dtype) == "f":
+                return self.apply(node.detail, dtype, *inputs)
+        return None
 
     def _normalised(self, weights: Node) -> Node | None:
-        """The exponential that `weights` are, once they are divided by their sum."""
+        """What gives `weights` when it is divided by its sum."""
         if _is(weights, "exp"):  # of a difference with the logarithm of the sum
             added, taken = self._terms(weights.inputs[0])
             for term in taken:
@@ -131,9 +168,7 @@ class Domain:
         for a, b in (weights.inputs, weights.inputs[::-1]) if _is(weights, "multiply") else ():
             inverts = _is(b, "divide") and (one := two_valued(b.inputs[0])) and one.turned(1) == ()
             pairs += [(a, b.inputs[-1])] if inverts or _is(b, "reciprocal") else []
-        return next(
-            (a for a, total in pairs if _summed(total) is a and _is(a, "exp", "exp2")), None
-        )
+        return next((_uncast(a) for a, total in pairs if _summed(total) is _uncast(a)), None)
 
     def _terms(self, node: Node) -> tuple[Node, list[Node]]:
         """`node` as a value less some values of its row."""
@@ -177,7 +212,7 @@ class Domain:
                 low = fill.inside if fill and not fill.guard else 0
             else:
                 guard, low = mask and mask.turned(0), min(mask[1:]) if mask else 0
-            if guard and (low == -float("inf") or (low <= _EXCLUDES and self._leaves_some(guard))):
+            if guard and (low == -inf or (low <= _EXCLUDES and self._leaves_some(guard))):
                 rest, inner = self._unmasked(kept)
                 return rest, guard + inner
         return node, ()
@@ -193,5 +228,13 @@ def _is(node: Node, *ops: str) -> bool:
     return node.kind is Kind.MAP and node.detail in ops
 
 
+def _uncast(node: Node) -> Node:
+    """Before any change from one float dtype to another."""
+    while _is(node, "cast") and dtypes.kind(node.dtype) == dtypes.kind(node.inputs[0].dtype) == "f":
+        node = node.inputs[0]
+    return node
+
+
 def _summed(node: Node) -> Node | None:
-    return node.inputs[0] if (node.kind, node.detail) == (Kind.REDUCE, "sum") else None
+    node = _uncast(node)
+    return _uncast(node.inputs[0]) if (node.kind, node.detail) == (Kind.REDUCE, "sum") else None

@@ -172,7 +172,7 @@ class _Online:
         whole = (*way.queries.shape[:-1], way.keys.shape[-2])
         unfolded = ix.unravel(ix.address(ix.identity(whole), whole), way.product.shape)
         at = ix.compose(unfolded, whole, at)
-        new = {way.product: build.cast(raw, self.dtype)}
+        new = {way.product: build.cast(raw, dtypes.widened(way.product.dtype))}
         for node in ordered([way.logits], lambda node: node.kind is not Kind.MAP):
             if node.kind is Kind.MAP:
                 inputs = tuple(new[source] for source in node.inputs)
@@ -278,7 +278,7 @@ def _scale_factors(way: Attention) -> list[tuple[str, Node]] | None:
             return None
         factors.append((node.detail, scalars[0]))
         node = node.inputs[node.inputs[0] is scalars[0]]
-    is_product = node.detail == "cast" and node.inputs == (way.product,)
+    is_product = way.product in (node.inputs if node.detail == "cast" else (node,))
     return factors if is_product and dtypes.is_half(way.values.dtype) else None
 
 

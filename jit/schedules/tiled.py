@@ -6,10 +6,10 @@ from typing import Any
 from tilefoundry._jit.dtypes import DType, Shape
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.engine import drained, fetched
+from tilefoundry._jit.graph.engine import drained
 from tilefoundry._jit.graph.node import Kind, Node, ordered, originating
 from tilefoundry._jit.graph.placed import Arguments, Fetch, Home, Placed, Repeat, Step, Sweep, Write
-from tilefoundry._jit.graph.windows import ALIGNMENT, swizzle_for
+from tilefoundry._jit.graph.windows import ALIGNMENT, matrix_window, swizzle_for
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Guard, Index, Var
 from tilefoundry._jit.layouts.mesh import Mesh
@@ -74,28 +74,23 @@ class Tiler:
         source = self.opened(matrices)
         if runs_down:
             source, corner, shape = swapped(source), (*corner[:-2], *corner[:-3:-1]), shape[::-1]
-        at = [start + i for start, i in zip(corner[-2:], ix.identity(shape), strict=True)]
-        inside = tuple(n - 1 - i for n, i in zip(source.shape[-2:], at, strict=True))
         tile, size = Node(Kind.EMPTY, (), shape, source.dtype), source.dtype.itemsize
-        write = Write(
-            tile, build.view(source, shape, (*corner[:-2], *at)), self.node.location, inside=inside
-        )
-        whole = place(self.cta, shape, ())
+        whole, location = place(self.cta, shape, ()), self.node.location
+        step: Fetch | Sweep
         if self.fetches:
             home = Home(whole, Storage.SMEM, swizzle=swizzle_for(atom_width or shape[1], size))
-            step: Fetch | Sweep | None = fetched(write, home, lambda _: False)
+            window = matrix_window(source, lambda _: False)
+            assert window
+            (plane,) = ix.compose(window.corner[:1], source.shape, tuple(corner))
+            step = Fetch(tile, window._replace(corner=(plane, *corner[-2:])), location)
         else:  # the padding keeps the rows that a warp reads together in different banks
             home = Home(whole, Storage.SMEM, max(ALIGNMENT // size, 4))
-            step = Sweep(
-                place(
-                    self.cta,
-                    shape,
-                    (),
-                    Spread(self.cta.within_cta, (1, 0), ALIGNMENT // size),
-                ),
-                (write,),
-            )
-        assert step
+            at = [start + i for start, i in zip(corner[-2:], ix.identity(shape), strict=True)]
+            inside = tuple(n - 1 - i for n, i in zip(source.shape[-2:], at, strict=True))
+            value = build.view(source, shape, (*corner[:-2], *at))
+            spread = Spread(self.cta.within_cta, (1, 0), ALIGNMENT // size)
+            write = Write(tile, value, location, inside=inside)
+            step = Sweep(place(self.cta, shape, (), spread), (write,))
         self.homes[tile] = home
         self.shared_bytes += stages * shape[0] * (shape[1] + home.padding) * size
         return swapped(tile) if runs_down else tile, step

@@ -52,6 +52,14 @@ def test_batches(run, shapes):
     assert_same(run(matmul, a, b), exact(a, b))
 
 
+@pytest.mark.parametrize("shapes", [((2, 1, 64, 8), (2, 8, 128)), ((16, 4096, 64), (16, 64, 512))])
+def test_the_copy_engine_serves_batches_of_many_tiles(monkeypatch, shapes):
+    monkeypatch.setattr(gemm, "_LEAST_PREPARED", 0)
+    a, b = np.zeros(shapes[0], BF16), np.zeros(shapes[1], BF16).mT.copy().mT
+    (kernel,) = tf.jit(matmul).lower(a, b).kernels
+    assert " fetch<" in kernel.source and " drain(tile" in kernel.source
+
+
 @pytest.mark.parametrize("tile", [*tilings._FETCHED_TILES, (128, 128, 2)])
 def test_each_tile_with_persistent_clusters(backend, monkeypatch, tile):
     def chosen(problem, target, epilogue=0):
