@@ -23,7 +23,7 @@ def combine(state, axis):
 
 
 @tf.jit
-def decode(q, k, v, workers=32, block=128):
+def decode(q, k, v, workers=32, block=256):
     """`q` is (heads, size); `k` and `v` are (heads, context, size). `block` divides the context."""
     heads, context, size = k.shape
     out = np.empty_like(q)

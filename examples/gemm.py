@@ -17,8 +17,10 @@ def corner(number, down, across):
 
 @tf.jit
 def gemm(a, b, multiprocessors=132, pair=2, stages=3, producer=True):
-    """`a @ b`, for extents that are multiples of 256."""
+    """`a @ b`. An H100 has 132 multiprocessors."""
     (rows, depth), columns = a.shape, b.shape[1]
+    if rows % (pair * HEIGHT) or columns % WIDTH or depth % DEPTH:
+        raise ValueError(f"{a.shape} and {b.shape} are not whole tiles")
     down, across = rows // (pair * HEIGHT), columns // WIDTH
     clusters = min(multiprocessors // pair, down * across)
     out = np.empty((rows, columns), a.dtype)

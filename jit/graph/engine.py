@@ -9,14 +9,20 @@ from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.mesh import only_first
 from tilefoundry._jit.layouts.placement import Factor, Placement, Storage
 
-_SWIZZLED_ROWS = 8
+SPARE_BYTES = 2048  # of shared memory, for barriers and exchanges
+MOST_BOX_ROWS = 256
+SWIZZLED_ROWS = 8  # the pattern's period
 _ROWS, _COLUMNS = "tile_row", "tile_column"
 
 
 def whole_tile(placement: Placement) -> Placement | None:
     """The same matrices, each whole in its CTA, if a CTA has just one and it can be swizzled."""
     shape, mesh = placement.shape, placement.mesh
-    if len(shape) < 2 or shape[-2] % _SWIZZLED_ROWS or (shape[-2] > 256 and shape[-2] % 256):
+    if (
+        len(shape) < 2
+        or shape[-2] % SWIZZLED_ROWS
+        or (shape[-2] > MOST_BOX_ROWS and shape[-2] % MOST_BOX_ROWS)
+    ):
         return None
     whole = Placement(mesh, shape, (*placement.factors[:-2], *((Factor(n),) for n in shape[-2:])))
     inner, outer = placement.splitting([-2, -1]), whole.splitting(range(len(shape)))

@@ -115,6 +115,7 @@ class Multiply(NamedTuple):
     mma: TiledMma
     adds: bool  # to what `result` holds
     location: Location | None
+    meanwhile: tuple[Sweep, ...] = ()  # other work for the threads, while the tensor cores run
 
 
 class Fetch(NamedTuple):
@@ -159,6 +160,7 @@ def flattened(steps: Sequence[Step]) -> Iterator[Leaf]:
             yield from flattened(step.staged + step.steps)
         else:
             yield step
+            yield from step.meanwhile if isinstance(step, Multiply) else ()
 
 
 @dataclass(frozen=True)

@@ -168,12 +168,12 @@ class AsyncCopy:
 
 @dataclass(frozen=True)
 class Commit:
-    """Closes a group of asynchronous copies."""
+    """Closes a group of asynchronous instructions: "cp.async", "cp.async.bulk" or "wgmma"."""
 
-    is_bulk: bool = False
+    of: str = "cp.async"
 
     def __str__(self) -> str:
-        return "commit"
+        return f"commit {self.of}"
 
 
 @dataclass(frozen=True)
@@ -287,13 +287,23 @@ class Mma:
 
 @dataclass(frozen=True)
 class Batch:
-    """A warpgroup starts all its atoms, and then waits for them."""
+    """A warpgroup starts its atoms, commits them, may do other work, and waits for them."""
 
     accumulator: Buffer
     body: list[Statement]
 
     def __str__(self) -> str:
         return "batch:"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Warpgroups use the tensor cores in turn: each may `take` the turn, and `pass` it on."""
+
+    op: str
+
+    def __str__(self) -> str:
+        return f"{self.op} the turn"
 
 
 @dataclass(frozen=True)
@@ -375,7 +385,7 @@ class Producer:
 
 Nested: TypeAlias = Loop | Phase | Batch | IfAny
 Transfer: TypeAlias = Load | Store | AsyncCopy
-Ordering: TypeAlias = Commit | Wait | Reserve | Barrier | Fence | Signal | Drained
+Ordering: TypeAlias = Commit | Wait | Reserve | Barrier | Fence | Signal | Turn | Drained
 Statement: TypeAlias = Let | Compute | Assign | Transfer | Mma | BulkCopy | Ordering | Nested
 
 
@@ -454,7 +464,14 @@ class Kernel:
     def text(self) -> str:
         """Everything but the name."""
         lines = [f"{self.arguments} on {self.mesh}", *self.layouts, *map(repr, self.private)]
-        lines += [f"{buffer} at {start}" for buffer, start in self.shared.items()]
+        if self.producer or self.only_if:
+            lines.append(
+                f"in clusters of {self.cluster}, {self.residents} resident, if {self.only_if}"
+            )
+        lines += [
+            *map(str, self.maps),
+            *(f"{buffer} at {start}" for buffer, start in self.shared.items()),
+        ]
         lines += ["  " * depth + str(s) for depth, s in walk(self.body)]
         if self.producer:
             lines += [

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from tilefoundry._jit.dtypes import I64
 from tilefoundry._jit.errors import LimitError
@@ -26,7 +27,7 @@ from tilefoundry._jit.layouts.placement import Point, Storage
 from tilefoundry._jit.lowering import shared
 from tilefoundry._jit.lowering.kept import Kept
 from tilefoundry._jit.lowering.loops import first_point, lane_free, nest
-from tilefoundry._jit.lowering.pipeline import Pipeline
+from tilefoundry._jit.lowering.pipeline import Pipeline, taking_turns
 from tilefoundry._jit.lowering.products import lower_product
 from tilefoundry._jit.lowering.reductions import lower_reduction
 from tilefoundry._jit.lowering.stores import store, storing_guard
@@ -57,6 +58,8 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
     producer, reserved = pipeline.producer(), [*map(ir.Reserve, dict.fromkeys(pipeline.lasting))]
     body = [*lets, *reserved, *builder.body, *reserved]
     offsets = shared.allocate(body, builder.locals)
+    if mesh.threads > 1:
+        body = shared.with_barriers(body, offsets, lowering.rings, placed.by_hand)
     only_if = placed.only_if and (values.buffer(placed.only_if[0]), placed.only_if[1])
     kernel = ir.Kernel(
         name,
@@ -66,9 +69,7 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
         tuple(map(values.buffer, placed.fills)),
         tuple(buffer for buffer in builder.locals if buffer.storage is Storage.RMEM),
         offsets,
-        body
-        if mesh.threads == 1
-        else shared.with_barriers(body, offsets, lowering.rings, placed.by_hand),
+        list(taking_turns(body, mesh)) if producer else body,
         producer,
         placed.cluster,
         placed.residents,
@@ -97,7 +98,7 @@ class _Lowering:
                     self.values.stored.add(node)
                 case Multiply(result):
                     self._allocate(result)
-                    lower_product(self.values, step)
+                    lower_product(self.values, step, partial(self.steps, step.meanwhile))
                     self.values.stored.add(result)
                 case Drain():
                     self.pipeline.drain(step)

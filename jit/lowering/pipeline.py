@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tilefoundry._jit.dtypes import U64
+from tilefoundry._jit.graph.engine import MOST_BOX_ROWS, SWIZZLED_ROWS
 from tilefoundry._jit.graph.placed import Drain, Fetch
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.index import Var, ceil_div
+from tilefoundry._jit.layouts.mesh import WARPGROUP, Mesh
 from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.lowering.values import Values
-
-_MOST_BOX_ROWS = 256
-_SWIZZLED_ROWS = 8  # the pattern's period
 
 
 class Pipeline:
@@ -41,25 +41,26 @@ class Pipeline:
         ring = ir.Ring(stage, len(groups), self._barriers)
         self.rings.append(ring)
         self._barriers += 2 * len(groups) * stage.extent
-        signals, copies = list[tuple[int, ir.Signal]](), list[ir.Statement]()
+        signals, copies = list[tuple[int, int, ir.Statement]](), list[ir.Statement]()
+        loaded = {s.access.buffer for s in ir.accesses(trip)}
         for group, ((first, end), members) in enumerate(sorted(groups.items(), key=lambda g: g[0])):
             nbytes = sum(self.values.kept[f.tile].buffer.nbytes for f in members) // stage.extent
             claim = ir.Signal("claim", ring, group, nbytes)
             copies += [claim, *(box for fetch in members for box in self._boxes(fetch, claim))]
             signals += [
-                (first, ir.Signal("await", ring, group)),
-                (end, ir.Signal("release", ring, group)),
+                (first, 2, ir.Signal("await", ring, group)),
+                (end, 1, ir.Signal("release", ring, group)),
             ]
-        for position, signal in sorted(
-            signals, key=lambda s: (s[0], s[1].op == "await"), reverse=True
-        ):
+            if any(self.values.kept[fetch.tile].buffer in loaded for fetch in members):
+                signals.append((end, 0, ir.Fence()))  # or the next copy could overtake those loads
+        for position, _, signal in sorted(signals, key=lambda s: s[:2], reverse=True):
             trip.insert(position, signal)
         trip.append(ir.Signal("advance", ring))
         self.body[1:1] = [*copies, trip[-1]]
 
     def drain(self, step: Drain) -> None:
         with self.builder.phase((self.placed.mesh.thread.expr * -1, *step.guard)):
-            self.builder.body += [*self._boxes(step, None), ir.Commit(is_bulk=True)]
+            self.builder.body += [*self._boxes(step, None), ir.Commit("cp.async.bulk")]
 
     def wait_until_drained(self, tile: ir.Buffer) -> None:
         self.lasting.append(tile)
@@ -71,9 +72,9 @@ class Pipeline:
         kept, (memory, start, extents, strides, corner) = self.values.kept[step.tile], step.window
         (rows, columns), width = step.tile.shape[-2:], kept.home.swizzle // step.tile.dtype.itemsize
         sharers = self.placed.cluster if claim and self.placed.is_common_to_cluster(corner) else 1
-        cuts = ceil_div(rows, _MOST_BOX_ROWS)
+        cuts = ceil_div(rows, MOST_BOX_ROWS)
         if columns // width % sharers:
-            sharers = sharers if rows % (cuts * sharers * _SWIZZLED_ROWS) == 0 else 1
+            sharers = sharers if rows % (cuts * sharers * SWIZZLED_ROWS) == 0 else 1
             cuts *= sharers
         box, count = (rows // cuts, width), cuts * columns // width
         name = self.builder.name("map")
@@ -85,3 +86,32 @@ class Pipeline:
             at = (corner[0], corner[1] + number % cuts * box[0], corner[2] + number // cuts * width)
             offset = kept.start + number * box[0] * width
             yield ir.BulkCopy(tensor, at, kept.buffer, offset, claim, sharers > 1, step.location)
+
+
+def taking_turns(body: Sequence[ir.Statement], mesh: Mesh) -> Iterator[ir.Statement]:
+    """With other work between two products, one warpgroup does it while the next multiplies.
+
+    Left alone they keep step, and the tensor cores idle. A turn runs from the last product of a
+    trip to the first of the next.
+    """
+    for loop in body:
+        if not isinstance(loop, ir.Loop) or not loop.collective or mesh.threads == WARPGROUP:
+            yield loop
+            continue
+        batches = [
+            (position, inner)
+            for position, statement in enumerate(loop.body)
+            for inner in (statement.body if isinstance(statement, ir.Phase) else ())
+            if isinstance(inner, ir.Batch)
+        ]
+        # A barrier would wait for a warpgroup that waits for its turn.
+        meets = any(isinstance(s, ir.Barrier) for _, s in ir.walk(loop.body))
+        nests = any(isinstance(s, ir.Loop) and s.collective for s in loop.body)
+        if len(batches) != 2 or meets or nests:
+            yield replace(loop, body=list(taking_turns(loop.body, mesh)))
+            continue
+        batches[0][1].body.append(ir.Turn("pass"))
+        loop.body.insert(batches[1][0], ir.Turn("take"))
+        last = mesh.thread.expr - (mesh.threads - WARPGROUP)
+        first_turn, last_turn = (ir.Phase([ir.Turn("pass")], (c,)) for c in (last, -1 - last))
+        yield from (first_turn, ir.Turn("take"), loop, last_turn)

@@ -1,6 +1,6 @@
 """A matrix product, atom by atom."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 from tilefoundry._jit.graph.node import Node, memory_of, ordered
@@ -19,13 +19,19 @@ Operand = ir.Matrix | tuple[ir.Register, ...]
 _ALONG = ix.counter("along_k", 2)
 
 
-def lower_product(values: Values, step: Multiply) -> None:
-    builder, mma, lowering = values.builder, step.mma, _Product(values, step)
+def lower_product(values: Values, step: Multiply, meanwhile: Callable[[], None]) -> None:
+    builder, lowering = values.builder, _Product(values, step)
     batch = [factor.block for factors in lowering.result.factors[:-2] for factor in factors]
-    builder.location = step.location
+    builder.location, matrices = step.location, list(product(*map(range, batch)))
     with builder.phase():
-        for leading in product(*map(range, batch)):
-            (lowering.in_one_batch if mma.atom.threads == WARPGROUP else lowering.in_loops)(leading)
+        if step.mma.atom.threads < WARPGROUP:
+            for leading in matrices:
+                lowering.in_loops(leading)
+            meanwhile()
+            return
+        atoms = [atom for leading in matrices for atom in lowering.written_out(leading)]
+        with builder.block(ir.Batch(lowering.kept.buffer, [*atoms, ir.Commit("wgmma")])):
+            meanwhile()
 
 
 class _Product:
@@ -41,13 +47,11 @@ class _Product:
         extents = (*self.result.shape[-2:], left[-1])
         self.tiles = [n // tile for n, tile in zip(extents, self.mma.shape, strict=True)]
 
-    def in_one_batch(self, leading: Sequence[int]) -> None:
-        atoms: list[ir.Statement] = []
+    def written_out(self, leading: Sequence[int]) -> Iterator[ir.Mma]:
         for position, (a, b) in enumerate(self.step.terms):
             for k, m, n in product(*(range(self.tiles[axis]) for axis in (2, 0, 1))):
                 adds = self.step.adds or position + k > 0
-                atoms.append(self._atom(a, b, leading, [*map(as_expr, (m, n, k))], adds))
-        self.builder.body.append(ir.Batch(self.kept.buffer, atoms))
+                yield self._atom(a, b, leading, [*map(as_expr, (m, n, k))], adds)
 
     def in_loops(self, leading: Sequence[int]) -> None:
         builder, (rows, columns, depth), buffer = self.builder, self.tiles, self.kept.buffer

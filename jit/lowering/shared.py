@@ -82,6 +82,10 @@ def _separate(
     separated: list[ir.Statement] = []
     for statement in body:
         if isinstance(statement, ir.Loop) and statement.collective:
+            ahead = _touches(statement)
+            if any(clash(a, b) for a in pending - ahead for b in ahead):  # once, not on every trip
+                separated.append(ir.Barrier())
+                pending = set()
             inner, after = _separate(statement.body, pending, clash)
             while not after <= pending:
                 pending = pending | after

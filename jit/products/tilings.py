@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import F32, F64, DType
+from tilefoundry._jit.graph.engine import SPARE_BYTES
 from tilefoundry._jit.layouts import atoms
 from tilefoundry._jit.layouts.atoms import Atom
 from tilefoundry._jit.layouts.index import ceil_div
@@ -14,12 +15,11 @@ from tilefoundry._jit.layouts.tiled_mma import TiledMma
 from tilefoundry._jit.target import Target
 
 # A multiprocessor's rates, for each clock.
-_HALF_PRODUCTS = 2048
+_HALF_PRODUCTS, _DOUBLE_PRODUCTS, _FUSED_PRODUCTS = 2048, 128, 64
 _CACHE_BYTES = 44
 _MEMORY_BYTES = 13
 _LAUNCH_CLOCKS = 5000
 _MOST_STAGES = 8
-_BARRIER_BYTES = 2048
 _FETCHED_TILES = (
     (128, 256),
     (128, 192),
@@ -71,55 +71,47 @@ def _by_threads(problem: Problem, target: Target) -> list[Tiling]:
     if atom.threads == 1:
         return [Tiling(TiledMma(atom, (16, 16, 1)), (n, n, 16), 2) for n in (64, 32)]
     depth = max(depth, 2 * atom.shape[2])
-    shapes = (((128, 128), (2, 4)), ((64, 64), (2, 2)), ((32, 32), (2, 2)), ((16, 64), (1, 4)))
+    # Two CTAs fit a multiprocessor, so that one multiplies while the other waits at its barrier.
+    largest = ((128, 64), (2, 2)) if atom.c.dtype == F64 else ((128, 128), (2, 4))
+    shapes = (largest, ((64, 64), (2, 2)), ((32, 32), (2, 2)), ((16, 64), (1, 4)))
+    stages = 2 if target.shared_bytes < 1 << 17 else 3
     return [
-        Tiling(TiledMma(atom, (*warps, 1)), (*tile, depth), 3 + (target.shared_bytes > 1 << 17))
-        if tile == shapes[0][0] and problem.dtype == F64
-        else Tiling(
-            TiledMma(atom, (*warps, 1)), (*tile, depth), 3 - (target.shared_bytes < 1 << 17)
-        )
+        Tiling(TiledMma(atom, (*warps, 1)), (*tile, depth), stages, residents=2)
         for tile, warps in shapes
     ]
 
 
-def fetched_tiling(problem: Problem, target: Target, m: int, n: int, residents: int = 1) -> Tiling:
+def fetched_tiling(problem: Problem, target: Target, m: int, n: int) -> Tiling:
     """Leaves room for a tile of results, if that leaves three stages."""
     groups = (2, 1) if m == 128 else (1, 2) if n >= 128 else (1, 1)
     mma = TiledMma(atoms.wgmma(problem.dtype, n // groups[1]), (*groups, 1))
     stage = problem.planes * (m + n) * 128
-    room = target.shared_bytes // residents - _BARRIER_BYTES
+    room = target.shared_bytes - SPARE_BYTES
     stages = max((room - 2 * m * n) // stage, min(3, room // stage))
     is_paired = ceil_div(problem.m, m) % 2 == 0 and m * n >= 128 * 128
-    return Tiling(mma, (m, n, 64), min(stages, _MOST_STAGES), 1 + is_paired, residents)
+    return Tiling(mma, (m, n, 64), min(stages, _MOST_STAGES), 1 + is_paired)
 
 
-def _clocks(problem: Problem, tiling: Tiling, target: Target, epilogue: int) -> float:
+def _clocks(problem: Problem, tiling: Tiling, target: Target) -> float:
     (m, n, k), (*across, steps), size = tiling.tile, tiling.tiles(problem), problem.dtype.itemsize
     waves = ceil_div(problem.batch * prod(across), target.multiprocessors)
-    rate = (
-        _HALF_PRODUCTS
-        if problem.fetches
-        else _HALF_PRODUCTS // size**2 // (1 + (tiling.mma.atom.threads == 1))
-    )
+    rate = _FUSED_PRODUCTS if tiling.mma.atom.threads == 1 else _DOUBLE_PRODUCTS
+    if size <= 2 and tiling.mma.atom.threads > 1:
+        rate = _HALF_PRODUCTS // (1 if problem.fetches else 2)
     fetching = problem.planes * size * k * (m + n / tiling.cluster) / _CACHE_BYTES
     step = max(problem.terms * m * n * k / rate, fetching) + fetching / 8 + 40
-    finishing = m * n * (epilogue + 4) / 128
-    return waves * (
-        max(steps * step * 1.1, finishing) if tiling.residents > 1 else steps * step + finishing
-    )
+    return waves * (steps * step + m * n / 32)
 
 
 @lru_cache(maxsize=1 << 10)
-def best_tiling(problem: Problem, target: Target, epilogue: int = 0) -> tuple[Tiling, float]:
-    """With its clocks. `epilogue` counts the instructions for an element of the result."""
+def best_tiling(problem: Problem, target: Target) -> tuple[Tiling, float]:
+    """With its clocks."""
     if not problem.fetches:
         options = _by_threads(problem, target)
     else:
         widest = 256 if problem.planes == 1 else 128
         options = [fetched_tiling(problem, target, m, n) for m, n in _FETCHED_TILES if n <= widest]
-        if problem.planes == 1 and epilogue > 8:  # one CTA's epilogue overlaps the other's products
-            options.append(fetched_tiling(problem, target, 128, 128, residents=2))
-    timed = ((tiling, _clocks(problem, tiling, target, epilogue)) for tiling in options)
+    timed = ((tiling, _clocks(problem, tiling, target)) for tiling in options)
     return min(timed, key=lambda pair: pair[1])
 
 
@@ -130,7 +122,10 @@ def best_splits(problem: Problem, target: Target) -> int:
 
     def clocks(splits: int) -> float:
         part = problem._replace(batch=problem.batch * splits, k=ceil_div(problem.k, splits))
-        adding = _LAUNCH_CLOCKS + 4 * part.batch * part.m * part.n / bandwidth
+        adding = (
+            _LAUNCH_CLOCKS
+            + 2 * max(4, part.dtype.itemsize) * part.batch * part.m * part.n / bandwidth
+        )
         return max(best_tiling(part, target)[1], reading / bandwidth) + adding * (splits > 1)
 
     options = (

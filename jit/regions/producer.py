@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tilefoundry._jit.graph.engine import drained, fetched, whole_tile
+from tilefoundry._jit.graph.engine import SPARE_BYTES, drained, fetched, whole_tile
 from tilefoundry._jit.graph.node import enclosing, memory_of
 from tilefoundry._jit.graph.placed import Fetch, Placed, Repeat, Step, Sweep
 from tilefoundry._jit.graph.windows import swizzle_for
@@ -12,8 +12,6 @@ from tilefoundry._jit.layouts.mesh import MAX_THREADS, WARPGROUP
 from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.regions.steps import Stepper
 from tilefoundry._jit.regions.traffic import Access
-
-_SPARE_BYTES = 2048  # for barriers and exchanges
 
 
 def fetch_of(stepper: Stepper, step: Step) -> Fetch | None:
@@ -53,7 +51,7 @@ def with_drains(stepper: Stepper, placed: Placed, traffic: Sequence[Access]) -> 
             elif isinstance(step, Sweep) and can_drain(step):
                 tiles = (x for x in homes.items() if x[1].storage is Storage.SMEM)
                 used = sum(h.placement.held * x.dtype.itemsize * stages.get(x, 1) for x, h in tiles)
-                yield from drained(step, homes, stepper.target.shared_bytes - used - _SPARE_BYTES)
+                yield from drained(step, homes, stepper.target.shared_bytes - used - SPARE_BYTES)
             else:
                 yield step
 

@@ -109,7 +109,7 @@ def schedule(group: Group, way: Attention, target: Target) -> Placed:
     name = f"attention in {height}x{keys} tiles, by {tiling.scoring.atom.mnemonic}"
     return tiler.placed(
         name,
-        tiler.loop(turn, (prod(grid) - 1 - number,), [fetch_q], 1, body),
+        [tiler.loop(turn, (prod(grid) - 1 - number,), [fetch_q], 1, body)],
         residents=tiling.residents,
     )
 
@@ -220,7 +220,7 @@ class _Online:
         )
         total = build.apply("fma", self.sum, decay, self._reduced(steps, "sum", weights))
         decay = build.broadcast(build.cast(decay, self.result.dtype), self.result.shape)
-        weights, v = build.cast(weights, operand), build.cast(v, operand)
+        weights, v = self._held(steps, build.cast(weights, operand)), build.cast(v, operand)
         if weighing.atom.shape[2] == 4:  # any order of the keys will do, and this one moves no data
             row, key = ix.identity(shape)
             weights = build.view(weights, shape, (row, _interleaved(key)))

@@ -1,31 +1,37 @@
 """A matrix product: CTAs take tiles of the result in turn, and step along the summed axis."""
 
-from tilefoundry._jit.dtypes import F32
+from math import prod
+
+from tilefoundry._jit.dtypes import F32, Shape, is_half
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Kind, originating
-from tilefoundry._jit.graph.placed import Multiply, Placed, Step
+from tilefoundry._jit.graph.node import Kind, Node, originating
+from tilefoundry._jit.graph.placed import Home, Multiply, Placed, Reserve, Step, Sweep, Write
+from tilefoundry._jit.graph.windows import swizzle_for
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.fragments import fragments
-from tilefoundry._jit.layouts.index import as_expr, ceil_div
+from tilefoundry._jit.layouts.index import Expr, Index, Var, as_expr, ceil_div
 from tilefoundry._jit.layouts.mesh import Mesh
+from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.ops.table import cost_of
 from tilefoundry._jit.products import tilings
 from tilefoundry._jit.products.gemm import Gemm
+from tilefoundry._jit.regions.placing import Spread, place
 from tilefoundry._jit.schedules.tiled import Tiler
 from tilefoundry._jit.target import Target
 
 # Rows of tiles that run together, so that what they read stays in the L2 cache.
 _BAND_ELEMENTS = 2048
+_CHEAP_EPILOGUE = 8  # instructions for an element
+_LANES = 8
 
 
 def schedule(group: Group, way: Gemm, target: Target) -> Placed:
     assert group.product
-    epilogue = sum(cost_of(node.detail) for node in group.computed if node.kind is Kind.MAP)
     problem = way.problem._replace(
         batch=way.problem.batch * way.splits, k=ceil_div(way.problem.k, way.splits)
     )
-    tiling, _ = tilings.best_tiling(problem, target, epilogue)
+    tiling, _ = tilings.best_tiling(problem, target)
     (m, n, k), (down, across, steps), mma = tiling.tile, tiling.tiles(problem), tiling.mma
 
     # A cluster takes tiles that lie one below the other. With a producer, it stays for several.
@@ -40,20 +46,28 @@ def schedule(group: Group, way: Gemm, target: Target) -> Placed:
     turn, step = ix.counter("turn", ceil_div(count, clusters)), ix.counter("step", steps)
     number = turn.expr * clusters + launch.cta.expr // cluster
     band = max(rows for rows in range(1, _BAND_ELEMENTS // (m * cluster) + 1) if down % rows == 0)
-    *outer, bands, column, row = ix.unravel(
-        number % count, (*group.product.shape[:-2], down // band, across, band)
-    )
-    top, left = ((bands * band + row) * cluster + launch.cta.expr % cluster) * m, column * n
+    grid = (*group.product.shape[:-2], down // band, across, band)
+
+    def corner(number: Expr) -> Index:
+        *outer, bands, column, row = ix.unravel(number % count, grid)
+        return *outer, ((bands * band + row) * cluster + launch.cta.expr % cluster) * m, column * n
+
+    *outer, top, left = corner(number)
     part, *batch = outer if way.splits > 1 else (as_expr(0), *outer)
     depth = (part * steps + step.expr) * k
 
     tiler = Tiler(group, way, launch, problem.fetches, target)
     with originating(group.product.origin):
         lefts, rights = ({term[side]: None for term in way.terms} for side in (0, 1))
-        a_down, b_down = way.runs_down
+        (a_down, b_down), is_wgmma = way.runs_down, mma.atom.b.storage is Storage.SMEM
         loads = {
             (0, a): tiler.load(
-                a, (*batch, top, depth), (m, k), a_down, tiling.stages, a_down * mma.atom.shape[0]
+                a,
+                (*batch, top, depth),
+                (m, k),
+                a_down,
+                tiling.stages,
+                a_down * is_wgmma * mma.atom.shape[0],
             )
             for a in lefts
         } | {
@@ -63,7 +77,7 @@ def schedule(group: Group, way: Gemm, target: Target) -> Placed:
                 (k, n),
                 b_down,
                 tiling.stages,
-                (not b_down) * mma.atom.shape[1],
+                (not b_down) * is_wgmma * mma.atom.shape[1],
             )
             for b in rights
         }
@@ -76,7 +90,23 @@ def schedule(group: Group, way: Gemm, target: Target) -> Placed:
         )
         placement, location = fragments(tiler.cta, mma, "c", (m, n)), group.product.location
         total = tiler.registers(placement, mma.atom.c.dtype)
-        trip: list[Step] = [Multiply(total, terms, mma, True, location)]
+        during: tuple[Sweep, ...] = ()
+        if problem.fetches and _is_slow_to_store(tiler, (m, n)):
+            # The tile waits in shared memory, and is finished during the next one's products.
+            parked = Node(Kind.EMPTY, (), (m, n), group.product.dtype)
+            swizzle = swizzle_for(n, parked.dtype.itemsize)
+            tiler.homes[parked] = Home(place(tiler.cta, (m, n), ()), Storage.SMEM, 0, swizzle)
+            parking = Sweep(placement, (Write(parked, build.cast(total, parked.dtype), location),))
+            chunk = _chunk(tiler, parked, corner(number - clusters), step)
+            rest = _chunk(tiler, parked, corner(number), ix.counter("all", 1))
+            during = (chunk._replace(guard=(*chunk.guard, turn.expr - 1)),) * (turn.extent > 1)
+            ending: list[Step] = [
+                parking,
+                rest._replace(guard=(*rest.guard, number + clusters - count)),
+            ]
+        else:
+            ending = tiler.epilogue(total, placement, corner(number), tiling.residents)
+        trip: list[Step] = [Multiply(total, terms, mma, True, location, during)]
         if problem.terms > 1 or problem.dtype == total.dtype == F32:
             # Short sums are added up apart: one long one would lose what float32 must keep.
             short = tiler.registers(placement, total.dtype)
@@ -87,9 +117,29 @@ def schedule(group: Group, way: Gemm, target: Target) -> Placed:
         body = [
             tiler.assigning((total, build.constant(0, total.dtype, (m, n)))),
             tiler.loop(step, (), [load for _, load in loads.values()], tiling.stages, trip),
-            *tiler.epilogue(total, placement, (*outer, top, left), tiling.residents),
+            *ending,
         ]
+    first = [Reserve(parked)] if during else []
     name = f"product in {m}x{n}x{k} tiles, {tiling.stages} stages, by {mma.atom.mnemonic}"
-    return tiler.placed(
-        name, tiler.loop(turn, (count - 1 - number,), (), 1, body), cluster, tiling.residents
-    )
+    every_tile = tiler.loop(turn, (count - 1 - number,), (), 1, body)
+    return tiler.placed(name, [*first, every_tile], cluster, tiling.residents)
+
+
+def _is_slow_to_store(tiler: Tiler, tile: Shape) -> bool:
+    """Whether the epilogue is costly or its rows are not aligned, and a tile has room to wait."""
+    node, group = tiler.node, tiler.group
+    cost = sum(cost_of(x.detail) for x in group.computed if x.kind is Kind.MAP)
+    fits = is_half(node.dtype) and prod(tile) * node.dtype.itemsize <= tiler.room(1)
+    return fits and (cost > _CHEAP_EPILOGUE or node.shape[-1] % _LANES != 0)
+
+
+def _chunk(tiler: Tiler, parked: Node, corner: Index, step: Var) -> Sweep:
+    """Stores one band of a parked tile on each `step`, until there are none left."""
+    (m, n), lanes = parked.shape, _LANES if tiler.node.shape[-1] % _LANES == 0 else 1
+    least = max(ceil_div(m, step.extent), tiler.cta.threads * _LANES // n)
+    rows = next(size for size in range(min(least, m), m + 1) if m % size == 0)
+    first, (i, j) = step.expr % (m // rows) * rows, ix.identity((rows, n))
+    placement = place(tiler.cta, (rows, n), (), Spread(tiler.cta.within_cta, (1, 0), lanes))
+    band = build.view(parked, (rows, n), (first + i, j))
+    sweep = tiler.stores(band, placement, (*corner[:-2], corner[-2] + first, corner[-1]))
+    return sweep._replace(guard=(*sweep.guard, m // rows - 1 - step.expr))

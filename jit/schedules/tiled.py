@@ -6,7 +6,7 @@ from typing import Any
 from tilefoundry._jit.dtypes import DType, Shape
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.engine import drained
+from tilefoundry._jit.graph.engine import SPARE_BYTES, drained
 from tilefoundry._jit.graph.node import Kind, Node, ordered, originating
 from tilefoundry._jit.graph.placed import Arguments, Fetch, Home, Placed, Repeat, Step, Sweep, Write
 from tilefoundry._jit.graph.windows import ALIGNMENT, matrix_window, swizzle_for
@@ -18,8 +18,6 @@ from tilefoundry._jit.products.operands import swapped
 from tilefoundry._jit.regions.placing import Spread, place
 from tilefoundry._jit.schedules.canonical import Canonical, Tile
 from tilefoundry._jit.target import Target
-
-_BARRIER_BYTES = 2048
 
 
 class Tiler:
@@ -103,9 +101,7 @@ class Tiler:
         bulk = tuple(load for load in loads if isinstance(load, Fetch))
         return Repeat(trips, ix.unproven(guard), tuple(steps), staged, stages, bulk)
 
-    def epilogue(
-        self, value: Node, placement: Placement, corner: Index, residents: int
-    ) -> list[Step]:
+    def stores(self, value: Node, placement: Placement, corner: Index) -> Sweep:
         """Stores what the group makes of `value`, the tile of the product at `corner`."""
         node, shape = self.node, value.shape
         at = (
@@ -124,16 +120,26 @@ class Tiler:
             )
             for w in Canonical(self.group, (), Tile(value, positions, self.arguments)).writes
         )
-        sweep = Sweep(
+        return Sweep(
             placement,
             writes,
             tuple(n - 1 - i for n, i in zip(node.shape[-2:], at[-2:], strict=True)),
         )
-        room = self.target.shared_bytes // residents - self.shared_bytes - _BARRIER_BYTES
+
+    def room(self, residents: int) -> int:
+        """The bytes of shared memory that the operands leave."""
+        return self.target.shared_bytes // residents - self.shared_bytes - SPARE_BYTES
+
+    def epilogue(
+        self, value: Node, placement: Placement, corner: Index, residents: int
+    ) -> list[Step]:
+        sweep, room = self.stores(value, placement, corner), self.room(residents)
         in_place = any(root.kind is Kind.UPDATE for root in self.group.roots)
         return [*drained(sweep, self.homes, room)] if self.fetches and not in_place else [sweep]
 
-    def placed(self, name: str, step: Step, cluster: int = 1, residents: int = 1) -> Placed:
+    def placed(
+        self, name: str, steps: Sequence[Step], cluster: int = 1, residents: int = 1
+    ) -> Placed:
         ways = self.node.detail.ways
         only_if = (self.node.inputs[-1], self.way is ways[1]) if len(ways) > 1 else None
         fills = tuple(root for root in self.group.roots if root.kind is not Kind.UPDATE)
@@ -141,7 +147,7 @@ class Tiler:
             name,
             self.launch,
             self.arguments,
-            (step,),
+            tuple(steps),
             self.homes,
             fills=fills,
             cluster=cluster,

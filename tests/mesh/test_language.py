@@ -201,3 +201,14 @@ def test_a_returned_view_at_a_loaded_index_aliases(run, x):
     x[7, 0] = 9
     run(lambda x: x[x[:, 0].argmax(), ::-1], x)[...] = np.arange(8)
     assert_same(x[7], np.arange(8, dtype="f4")[::-1])
+
+
+def test_only_participants_store_to_a_buffer_made_among_them(run):
+    def program(out):
+        with tf.Mesh(tf.Topology("thread", 8), names="t") as m, m[:4]:
+            tile = tf.zeros(8, "i32", storage=tf.smem)
+            tile[m.t] = 1
+            out[...] = tile
+
+    run(program, out := np.full(8, -1, "i4"))
+    assert_same(out, np.repeat(np.array([1, 0], "i4"), 4))

@@ -98,3 +98,14 @@ def test_a_later_call_leaves_earlier_results_alone(backend):
     for result in jitted(x + 5):
         result += 1
     assert_same([first, jitted(x)], [jitted.__wrapped__(x)] * 2)
+
+
+@pytest.mark.parametrize("length", [9, 17, 33, 65])
+@pytest.mark.parametrize(
+    ("narrow", "wide"), [("f2", "f4"), ("i2", "i4"), ("u1", "i8"), ("i4", "i8")]
+)
+def test_a_last_lone_element_is_stored_at_its_own_width(backend, length, narrow, wide):
+    def update(x, y):
+        x[:, :length] = (x[:, :length] + y).astype(narrow)
+
+    check(update, backend, np.ones((8, length + 3), narrow), np.arange(length, dtype=wide))

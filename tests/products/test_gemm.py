@@ -60,9 +60,9 @@ def test_the_copy_engine_serves_batches_of_many_tiles(monkeypatch, shapes):
     assert " fetch<" in kernel.source and " drain(tile" in kernel.source
 
 
-@pytest.mark.parametrize("tile", [*tilings._FETCHED_TILES, (128, 128, 2)])
+@pytest.mark.parametrize("tile", tilings._FETCHED_TILES)
 def test_each_tile_with_persistent_clusters(backend, monkeypatch, tile):
-    def chosen(problem, target, epilogue=0):
+    def chosen(problem, target):
         return tilings.fetched_tiling(problem, target, *tile), 0
 
     def place(group, target, place=tf._jit.plan.place):
@@ -72,9 +72,19 @@ def test_each_tile_with_persistent_clusters(backend, monkeypatch, tile):
     monkeypatch.setattr(tf._jit.plan, "place", place)
     a, b = (
         whole_numbers((500, 328), BF16),
-        whole_numbers((328, 400 + tile[1] * len(tile) // 2), BF16, seed=1),
+        whole_numbers((328, 400 + tile[1]), BF16, seed=1),
     )
     assert_same(tf.jit(matmul, backend=backend)(a, b), exact(a, b))
+
+    def late(a, b):  # costly, so each tile's epilogue runs during the next tile's products
+        return (a @ b).astype("f4") / 3 / b[0], np.sqrt(abs(a @ b))
+
+    with np.errstate(all="ignore"):
+        product = exact(a, b)
+        assert_same(
+            tf.jit(late, backend=backend)(a, b),
+            (product.astype("f4") / 3 / b[0], np.sqrt(abs(product))),
+        )
 
 
 def test_epilogues_share_the_kernel(run):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tilefoundry._jit.errors import TileFoundryError
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import (
+    LOADED,
     OVERWRITABLE,
     Kind,
     Node,
@@ -111,7 +112,9 @@ class Memory:
 
     def write(self, geometry: Geometry, value: Node, conditions: Sequence[Condition]) -> None:
         write = _Write(geometry, snapshot(value), current_origin())
-        conditions = [condition for condition in conditions if condition not in self.conditions]
+        # A store that moves with the unit may be to memory that the others see.
+        if not any(var.name.startswith(("unit", LOADED)) for var in geometry.offset.variables):
+            conditions = [condition for condition in conditions if condition not in self.conditions]
         is_plain = not (self.span or self.is_placed or conditions)
         if is_plain and self.axes == open_axes(write.origin.scope) and geometry.covers(self.size):
             order = sorted(range(len(geometry.shape)), key=lambda axis: -geometry.strides[axis])

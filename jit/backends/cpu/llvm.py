@@ -67,6 +67,15 @@ class Vectors:
         name, where = self._masked("load", "gather", pointers, vector)
         return self.call(name, vector, [where, I32(1), mask, vector(None)])
 
+    def _opaque(self, mask: Any) -> Any:
+        """LLVM turns a truncating store whose mask it knows to be one lane into a wider store."""
+        bits = ll.IntType(mask.type.count)
+        word = self.b.zext(self.b.bitcast(mask, bits), I64)
+        word = self.b.asm(ll.FunctionType(I64, [I64]), "", "=r,0", [word], side_effect=False)
+        return self.b.bitcast(self.b.trunc(word, bits), mask.type)
+
     def masked_store(self, value: Any, pointers: Sequence[Any], mask: Any) -> None:
         name, where = self._masked("store", "scatter", pointers, value.type)
+        if isinstance(value.type.element, ll.IntType):
+            mask = self._opaque(mask)
         self.call(name, ll.VoidType(), [value, where, I32(1), mask])

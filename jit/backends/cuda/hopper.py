@@ -45,6 +45,13 @@ template <int Cluster> INLINE void release(u64* barrier) {
   else ASM("{ .reg .b32 at; mapa.shared::cluster.u32 at, %0, %1;"
            "mbarrier.arrive.shared::cluster.b64 _, [at]; }" :: "r"(at), "r"(lane) : "memory");
 }
+// Barriers 0 and 1 are the CTA's and the consumers'. The next are one for each warpgroup.
+template <int Groups> INLINE void take_turn() {
+  ASM("bar.sync %0, 256;" :: "r"(2 + threadIdx.x / 128) : "memory");
+}
+template <int Groups> INLINE void pass_turn() {
+  ASM("bar.arrive %0, 256;" :: "r"(2 + (threadIdx.x / 128 + 1) % Groups) : "memory");
+}
 INLINE void cluster_barrier() { ASM("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 #define FETCH "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
 template <int Sharers>

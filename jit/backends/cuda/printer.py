@@ -14,7 +14,7 @@ from tilefoundry._jit.dtypes import F32, SHORT_NAME
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.index import Expr, Var, signed_sum
-from tilefoundry._jit.layouts.mesh import WARP
+from tilefoundry._jit.layouts.mesh import WARP, WARPGROUP
 
 
 def print_kernel(kernel: ir.Kernel) -> str:
@@ -121,7 +121,7 @@ class _Printer:
         head = [PRELUDE, *[hopper.PRELUDE] * is_swizzled]
         head += (text.replace("NAME", name) for text, name in self.atoms.items())
         head += (f"// {line}" for line in (f"mesh: {mesh}", *kernel.layouts))
-        residents = f", {kernel.residents}" * bool(self.atoms)
+        residents = f", {kernel.residents}" * bool(self.atoms or kernel.producer)
         cluster = f" __cluster_dims__({kernel.cluster}, 1, 1)" * (kernel.cluster > 1)
         head.append(
             f'extern "C" __global__ void __launch_bounds__({kernel.threads}{residents}){cluster}'
@@ -135,7 +135,8 @@ class _Printer:
         # Even barriers count a stage's bytes, and odd ones the warps that are done with it.
         arrivals = f"thread % 2 ? {consumers // WARP * kernel.cluster} : 1"
         name, count = producer.barriers.name, producer.barriers.size
-        self.write(f"if (thread < {count}) init_barrier({name} + thread, {arrivals});")
+        each = f"for (i32 i = thread; i < {count}; i += {kernel.threads})"
+        self.write(f"{each} init_barrier({name} + i, {arrivals});")
         self.write('ASM("fence.mbarrier_init.release.cluster;" ::: "memory");')
         self.write("cluster_barrier();" if kernel.cluster > 1 else "__syncthreads();")
         few, many = hopper.register_split(kernel) or (0, 0)
@@ -204,7 +205,6 @@ class _Printer:
                     self.write(pin)
                 self.write('ASM("wgmma.fence.sync.aligned;" ::: "memory");')
                 self.block(body)
-                self.write('ASM("wgmma.commit_group.sync.aligned;" ::: "memory");')
                 self.write('ASM("wgmma.wait_group.sync.aligned 0;" ::: "memory");')
                 self.write(pin)
             case ir.Signal():
@@ -223,10 +223,11 @@ class _Printer:
                 self.write('ASM("cp.async.bulk.wait_group.read 0;" ::: "memory");')
             case ir.AsyncCopy():
                 self.copy(statement)
-            case ir.Commit(is_bulk):
-                self.write(
-                    f'asm volatile("cp.async{".bulk" * is_bulk}.commit_group;" ::: "memory");'
-                )
+            case ir.Commit(of):
+                aligned = ".sync.aligned" * (of == "wgmma")
+                self.write(f'asm volatile("{of}.commit_group{aligned};" ::: "memory");')
+            case ir.Turn(op):
+                self.write(f"{op}_turn<{self.mesh.threads // WARPGROUP}>();")
             case ir.Wait(pending):
                 self.write(f'asm volatile("cp.async.wait_group {pending};" ::: "memory");')
             case ir.Reserve():

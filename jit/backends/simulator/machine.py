@@ -134,8 +134,8 @@ class Machine:
                 case ir.AsyncCopy(access, source):
                     lanes = ir.lanes_of(access.offset)
                     self.store(statement, self.load(source, lanes), lanes)
-                case ir.Commit(is_bulk):
-                    self.in_flight += [] if is_bulk else [[]]
+                case ir.Commit(of):
+                    self.in_flight += [[]] if of == "cp.async" else []
                 case ir.Batch(_, inner):
                     self.block(inner)
                 case ir.Wait(pending):
@@ -144,7 +144,7 @@ class Machine:
                             land()
                 case ir.Barrier():
                     self.barrier()
-                case ir.Reserve():
+                case ir.Reserve() | ir.Turn():
                     pass
                 case ir.Loop(var, _, inner, _, guard):
                     with self.restricted(()):
