@@ -9,7 +9,7 @@ else
 EXTRAS := dev
 endif
 
-.PHONY: demo setup test lint
+.PHONY: demo setup test lint sanitize
 
 demo: .venv/has-package
 	$(BIN)/python examples/quickstart.py
@@ -24,6 +24,13 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs a GPU, and compute-sanitizer from the CUDA toolkit.
+sanitize: setup
+	for tool in memcheck racecheck; do \
+		compute-sanitizer --tool $$tool --error-exitcode 1 \
+			$(BIN)/python -m pytest -q -m gpu tests/mesh/test_examples.py || exit 1; \
+	done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Set PYTHON to 3.11 or later.")'

@@ -37,12 +37,13 @@ def assert_close(actual, expected):
 def time_rmsnorm(rate):
     x, weight = normal(16384, 5120), normal(5120)
     expected = rms_norm(x.double(), weight.shape, weight.double(), 1e-6)
-    for threads in (128, 160, 320):
-        assert_close(rmsnorm(x, weight, threads), expected)
-        (ours,) = microseconds(partial(rmsnorm, x, weight, threads))
-        share = 2e6 * x.nbytes / rate / ours
-        print(f"RMSNorm, {threads} threads a row: {ours:.1f} us, {share:.0%} of a copy", end="")
-        print("  under target" * (share < RMSNORM_SHARE_OF_COPY))
+    assert_close(rmsnorm(x, weight), expected)
+    (ours,) = microseconds(partial(rmsnorm, x, weight))
+    share = 2e6 * x.nbytes / rate / ours
+    print(
+        f"RMSNorm: {ours:.1f} us, {share:.0%} of a copy"
+        + "  under target" * (share < RMSNORM_SHARE_OF_COPY)
+    )
 
 
 def time_decode():
@@ -50,15 +51,12 @@ def time_decode():
     scores = torch.einsum("hd,hkd->hk", q.double(), k.double()) / 8
     expected = torch.einsum("hk,hkd->hd", scores.softmax(-1), v.double())
     flash = partial(scaled_dot_product_attention, q[None, :, None], k[None], v[None])
-    for workers, block in ((32, 128), (64, 128), (32, 256), (64, 64), (128, 128)):
-        assert_close(decode(q, k, v, workers, block), expected)
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            ours, theirs = microseconds(partial(decode, q, k, v, workers, block), flash)
-        print(
-            f"Decode, {workers} workers, blocks of {block}: {ours:.1f} us; flash {theirs:.1f} us",
-            end="",
-        )
-        print("  under target" * (ours > theirs))
+    assert_close(decode(q, k, v), expected)
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        ours, theirs = microseconds(partial(decode, q, k, v), flash)
+    print(
+        f"Split-K decode: {ours:.1f} us; flash {theirs:.1f} us" + "  under target" * (ours > theirs)
+    )
 
 
 if __name__ == "__main__":

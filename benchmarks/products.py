@@ -1,6 +1,6 @@
 """Times matrix products and attention on a GPU, beside the vendor's kernels and the other JITs.
 
-python benchmarks/products.py [gemm] [shapes] [epilogue] [attention]
+python benchmarks/products.py [gemm] [ladder] [shapes] [epilogue] [attention]
 """
 
 import statistics
@@ -19,6 +19,7 @@ from torch.nn.functional import scaled_dot_product_attention
 import tilefoundry as tf
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+from gemm import MMA
 from gemm import gemm as by_hand
 
 # (batch, m, n, k, whether the right operand is stored transposed, as a layer's weights are)
@@ -84,6 +85,26 @@ def gemm():
     for dtype, target in ((torch.float32, 1.5), (torch.float64, 0.9)):
         a, b = (normal(4096, 4096, dtype=dtype) for _ in range(2))
         time_product(f"{dtype} 4096^3".removeprefix("torch."), matmul, a, b, target)
+
+
+def ladder():
+    """The steps of docs/tensor-cores.md. With many multiprocessors, each CTA has one tile."""
+    a, b, warps = (
+        normal(4096, 4096),
+        normal(4096, 4096),
+        tf.TiledMma(tf.atoms.mma_sync("bf16"), (2, 4, 1)),
+    )
+    options = {"multiprocessors": 10**6, "pair": 1, "stages": 1, "producer": False}
+    for name, change in (
+        ("mma.sync", {"mma": warps}),
+        ("WGMMA", {"mma": MMA}),
+        ("three stages", {"stages": 3}),
+        ("a producer", {"producer": True}),
+        ("persistent CTAs", {"multiprocessors": 132}),
+        ("clusters", {"pair": 2}),
+    ):
+        options |= change
+        time_product(name, partial(by_hand, **options), a, b, 0)
 
 
 def operands(batch, m, n, k, transposed):
@@ -168,6 +189,6 @@ def attention(with_jits=True):
 
 
 if __name__ == "__main__":
-    for part in (gemm, shapes, epilogue, attention):
+    for part in (gemm, ladder, shapes, epilogue, attention):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()

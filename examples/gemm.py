@@ -16,7 +16,7 @@ def corner(number, down, across):
 
 
 @tf.jit
-def gemm(a, b, multiprocessors=132, pair=2, stages=3, producer=True):
+def gemm(a, b, multiprocessors=132, pair=2, stages=3, producer=True, mma=MMA):
     """`a @ b`. An H100 has 132 multiprocessors."""
     (rows, depth), columns = a.shape, b.shape[1]
     if rows % (pair * HEIGHT) or columns % WIDTH or depth % DEPTH:
@@ -39,7 +39,7 @@ def gemm(a, b, multiprocessors=132, pair=2, stages=3, producer=True):
                 tile_a = tf.reshard(a[top : top + HEIGHT, k], storage=tf.smem)
                 # Both CTAs of a cluster want this one, so each fetches half of it for the two.
                 tile_b = tf.reshard(b[k, left : left + WIDTH], storage=tf.smem)
-                acc = tf.mma(tile_a, tile_b, acc, MMA)
+                acc = tf.mma(tile_a, tile_b, acc, mma)
             out[top : top + HEIGHT, left : left + WIDTH] = acc
     return out
 

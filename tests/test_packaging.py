@@ -1,4 +1,4 @@
-"""The wheel, built by way of the sdist, works away from the checkout."""
+"""The wheel, built by way of the sdist, and a git URL work away from the checkout."""
 
 import os
 import re
@@ -30,15 +30,23 @@ def python(*arguments, cwd, **variables):
 
 
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
+def source(tmp_path_factory):
+    """A repository with a copy, because a build leaves files beside its source and reuses them."""
     pytest.importorskip("build")
-    # A copy, because a build leaves files beside its source and reuses stale ones.
     source = tmp_path_factory.mktemp("source")
     for name in FILES:
         shutil.copy(ROOT / name, source)
     for name in FOLDERS:
         ignore = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=ignore)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "source"]):
+        subprocess.run(["git", *command], cwd=source, check=True, capture_output=True)
+    return source
+
+
+@pytest.fixture(scope="module")
+def wheel(source):
     python("-m", "build", "--no-isolation", cwd=source)
     (built,) = source.glob("dist/*.whl")
     return built
@@ -52,9 +60,11 @@ def test_the_wheel_has_one_top_level_name(wheel):
     assert "tilefoundry/py.typed" in names
 
 
-def test_the_quickstart_runs_from_the_wheel_and_compiles_once(wheel, tmp_path):
-    site = tmp_path / "site"
-    python("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel, cwd=tmp_path)
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_installed_quickstart_runs_and_compiles_once(origin, wheel, source, tmp_path):
+    site, package = tmp_path / "site", wheel if origin == "wheel" else f"git+{source.as_uri()}"
+    offline = ("--no-deps", "--no-index", "--no-build-isolation")
+    python("-m", "pip", "install", *offline, "--target", site, package, cwd=tmp_path)
     shutil.copy(ROOT / "examples" / "quickstart.py", tmp_path)
     for name in ("jit.py", "cuda_runtime.py"):
         (tmp_path / name).write_text("raise ImportError('a file of the user shadows ours')")

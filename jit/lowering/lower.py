@@ -1,6 +1,6 @@
 """Emits the steps of a placed graph."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +9,7 @@ from tilefoundry._jit.errors import LimitError
 from tilefoundry._jit.graph.node import Node, memory_of
 from tilefoundry._jit.graph.placed import (
     Drain,
+    Home,
     Multiply,
     Placed,
     Reduce,
@@ -135,15 +136,22 @@ class _Lowering:
                 store(values, write, point, *computed)
 
         own = set(ix.axis_vars(sweep.placement.shape))
-        common = tuple(condition for condition in sweep.guard if not condition.variables & own)
+        common = tuple(
+            condition
+            for condition in sweep.guard
+            if sweep.branches and not condition.variables & own
+        )
         with builder.phase(common, all(not w.store or w.store.exclusive for w in writes)):
             point, counters, _ = first_point(builder, sweep.placement)
             guard = ix.compose(
                 tuple(c for c in sweep.guard if c not in common), point.placement.shape, point.index
             )
             nest(builder, replace(point, guard=point.guard + lane_free(guard)), counters, body)
-        if any(home and home.swizzle for home in map(self.placed.home_of, writes)):
-            builder.body.append(ir.Fence())
+        builder.body += self._fences(map(self.placed.home_of, writes))
+
+    def _fences(self, homes: Iterable[Home | None]) -> list[ir.Statement]:
+        is_swizzled = any(home and home.swizzle for home in homes)
+        return [ir.Fence()] if is_swizzled and self.builder.target.is_hopper else []
 
     def _repeat(self, repeat: Repeat) -> None:
         builder, trips = self.builder, repeat.trips
@@ -171,7 +179,7 @@ class _Lowering:
             fetch(as_expr(first))
         counter = Var(builder.name("n"), trips.lo, trips.hi)
         guard = tuple(condition.substitute({trips: counter.expr}) for condition in repeat.guard)
-        fences = [ir.Fence()] * any(self.placed.homes[memory].swizzle for memory in staged)
+        fences = self._fences(self.placed.homes[memory] for memory in staged)
         outer, self.pipeline.body = self.pipeline.body, [ir.Let(trips, counter.expr)]
         with builder.block(ir.Loop(counter, 1, [], collective=True, guard=guard)):
             if ahead:  # the barrier also frees the stage that the last trip read

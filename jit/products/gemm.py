@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from tilefoundry._jit import dtypes
-from tilefoundry._jit.dtypes import BF16, BOOL, F32
+from tilefoundry._jit.dtypes import BF16, BOOL, F32, F64
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Graph, Kind, Node, Store
 from tilefoundry._jit.layouts import index as ix
@@ -86,7 +86,8 @@ def _tiled(operands: Operands, a: Node, b: Node, target: Target) -> Node:
     a, b = (
         operands.in_memory(x) if uses > _MOST_PROLOGUE_USES else x for x, uses in ((a, n), (b, m))
     )
-    if dtypes.is_half(dtype) and target.is_hopper:
+    is_large = dtype in (F32, F64) and work >= _LEAST_PREPARED and min(m, n) >= 64
+    if target.is_hopper and (dtypes.is_half(dtype) or is_large):
         streams = any(not operands.is_direct(x) and 4 * x.size >= a.size + b.size for x in (a, b))
         if work >= _LEAST_PREPARED and not streams:
             a, b = operands.aligned(a), operands.aligned(b)

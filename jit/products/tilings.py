@@ -108,6 +108,12 @@ def best_tiling(problem: Problem, target: Target) -> tuple[Tiling, float]:
     """With its clocks."""
     if not problem.fetches:
         options = _by_threads(problem, target)
+    elif not dtypes.is_half(problem.dtype):  # with a producer, no warp waits for another
+        atom, shapes = warp_atom(problem.dtype, target, 16), ((128, 4, 3), (64, 2, 6))
+        options = [
+            Tiling(TiledMma(atom, (2, across, 1)), (n, n, 32), stages)
+            for n, across, stages in shapes
+        ]
     else:
         widest = 256 if problem.planes == 1 else 128
         options = [fetched_tiling(problem, target, m, n) for m, n in _FETCHED_TILES if n <= widest]

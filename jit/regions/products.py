@@ -10,7 +10,7 @@ from tilefoundry._jit.graph.placed import Home, Multiply, Write
 from tilefoundry._jit.graph.windows import source_of, swizzle_for
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.fragments import fragments, operand_placements
-from tilefoundry._jit.layouts.mesh import MeshAxis, UnplaceableError
+from tilefoundry._jit.layouts.mesh import WARPGROUP, MeshAxis, UnplaceableError
 from tilefoundry._jit.layouts.placement import Placement, Storage, across
 from tilefoundry._jit.layouts.tiled_mma import TiledMma
 from tilefoundry._jit.products.operands import swapped
@@ -58,9 +58,9 @@ class ProductStepper(Stepper):
         planned, operands = Planned(Multiply(result, (), mma, False, None), [], [], []), []
         for side, held in enumerate(operand_placements(mma, placement, dot.inputs[0].shape)):
             operand = dot.inputs[side]
-            if (atom.a, atom.b)[side].storage is Storage.SMEM and not self._is_described(
-                operand, held, mma, side
-            ):
+            # A swizzle also keeps the rows that a warp reads together in different banks.
+            is_described = atom.threads > 1 and self._is_described(operand, held, mma, side)
+            if (atom.a, atom.b)[side].storage is Storage.SMEM and not is_described:
                 operand = yield from self._tile_of(dot, side)
             self._note_reads(planned, [operand], held.point(), once=False)
             operands.append(operand)
@@ -90,7 +90,9 @@ class ProductStepper(Stepper):
         (*outer, down, along), size = source[1], operand.dtype.itemsize
         slow, fast = (k, row) if row in along.variables else (row, k)
         width = swizzle_for(
-            source[0].shape[-1] if fast is k else gcd(source[0].shape[-1], mma.atom.shape[side]),
+            source[0].shape[-1]
+            if fast is k
+            else gcd(source[0].shape[-1], mma.atom.shape[side] * (mma.atom.threads == WARPGROUP)),
             size,
         )
         if (

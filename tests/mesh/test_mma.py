@@ -25,6 +25,7 @@ def exact(a, b, dtype):
         {"pair": 1, "multiprocessors": 5},
         {"producer": False, "pair": 1},
         {"stages": 1},
+        {"producer": False, "mma": tf.TiledMma(atoms.mma_sync("bf16"), (2, 4, 1))},
     ],
 )
 def test_the_example(run, options):
@@ -57,6 +58,8 @@ MMAS = [
     tf.TiledMma(atoms.wgmma("bf16", 32, a_storage=tf.rmem), (2, 1, 1)),
     tf.TiledMma(atoms.wgmma("f16", 16, accumulator="f16")),
     tf.TiledMma(atoms.wgmma("tf32", 16)),
+    tf.TiledMma(atoms.wgmma("e4m3", 16, b_dtype="e5m2")),
+    tf.TiledMma(atoms.wgmma("e5m2", 8, a_storage=tf.rmem)),
 ]
 
 

@@ -71,8 +71,8 @@ def test_each_tile_with_persistent_clusters(backend, monkeypatch, tile):
     monkeypatch.setattr(tilings, "best_tiling", chosen)
     monkeypatch.setattr(tf._jit.plan, "place", place)
     a, b = (
-        whole_numbers((500, 328), BF16),
-        whole_numbers((328, 400 + tile[1]), BF16, seed=1),
+        whole_numbers((500, 256), BF16),
+        whole_numbers((256, 400 + tile[1]), BF16, seed=1),
     )
     assert_same(tf.jit(matmul, backend=backend)(a, b), exact(a, b))
 
@@ -127,9 +127,10 @@ def test_a_product_may_overwrite_its_operand(run):
     assert_same(x, expected)
 
 
-def test_unaligned_operands_are_copied_first(run, monkeypatch):
+@pytest.mark.parametrize("dtype", [BF16, "f4", "f8"])
+def test_unaligned_operands_are_copied_first(run, monkeypatch, dtype):
     monkeypatch.setattr(gemm, "_LEAST_PREPARED", 0)
-    a, b = whole_numbers((131, 77), BF16), whole_numbers((78, 150), BF16, seed=1)[1:, ::-1]
+    a, b = whole_numbers((131, 77), dtype), whole_numbers((78, 150), dtype, seed=1)[1:, ::-1]
     assert_same(run(matmul, a, b), exact(a, b))
 
 

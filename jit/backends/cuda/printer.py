@@ -201,7 +201,7 @@ class _Printer:
                 self.multiply(statement)
             case ir.Batch(accumulator, body):
                 pin = f"EACH(i, {accumulator.size}) pin({accumulator.name}[i]);"
-                if any(isinstance(first, ir.Mma) and first.adds for first in body[:1]):
+                if next(atom for atom in body if isinstance(atom, ir.Mma)).adds:
                     self.write(pin)
                 self.write('ASM("wgmma.fence.sync.aligned;" ::: "memory");')
                 self.block(body)
