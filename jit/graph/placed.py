@@ -92,7 +92,6 @@ class Sweep(NamedTuple):
     placement: Placement
     writes: tuple[Write, ...]
     guard: Guard = ()
-    branches: bool = True  # past the nest, where the guard fails for all its points
 
 
 class Reduce(NamedTuple):

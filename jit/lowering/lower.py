@@ -136,11 +136,7 @@ class _Lowering:
                 store(values, write, point, *computed)
 
         own = set(ix.axis_vars(sweep.placement.shape))
-        common = tuple(
-            condition
-            for condition in sweep.guard
-            if sweep.branches and not condition.variables & own
-        )
+        common = tuple(condition for condition in sweep.guard if not condition.variables & own)
         with builder.phase(common, all(not w.store or w.store.exclusive for w in writes)):
             point, counters, _ = first_point(builder, sweep.placement)
             guard = ix.compose(

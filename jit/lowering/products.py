@@ -1,7 +1,7 @@
 """A matrix product, atom by atom."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise, product
+from itertools import product
 
 from tilefoundry._jit.graph.node import Node, memory_of, ordered
 from tilefoundry._jit.graph.placed import Multiply
@@ -30,23 +30,8 @@ def lower_product(values: Values, step: Multiply, meanwhile: Callable[[], None])
             meanwhile()
             return
         atoms = [atom for leading in matrices for atom in lowering.written_out(leading)]
-        with builder.block(batch_of := ir.Batch(lowering.kept.buffer, [])):
+        with builder.block(ir.Batch(lowering.kept.buffer, [*atoms, ir.Commit("wgmma")])):
             meanwhile()
-        batch_of.body[:] = _interleaved(atoms, batch_of.body)
-
-
-def _interleaved(atoms: Sequence[ir.Mma], work: list[ir.Statement]) -> list[ir.Statement]:
-    """A warp stalls on an atom until the last one is done, so straight code goes between them."""
-    match work:
-        case [ir.Phase(body, ())] if not any(isinstance(s, ir.Nested) for s in body):
-            is_early = not any(isinstance(s, ir.Let) for s in body)
-            loads = [s for s in body if is_early and isinstance(s, ir.Load)]
-            body = [s for s in body if s not in loads]
-            cuts = [len(body) * max(n - 1, 0) // len(atoms) for n in range(len(atoms) + 1)]
-            pairs = zip(pairwise(cuts), atoms, strict=True)
-            woven = [s for (start, stop), atom in pairs for s in (*body[start:stop], atom)]
-            return [*loads, *woven, ir.Commit("wgmma"), *body[cuts[-1] :]]
-    return [*atoms, ir.Commit("wgmma"), *work]
 
 
 class _Product:

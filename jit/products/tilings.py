@@ -109,7 +109,7 @@ def best_tiling(problem: Problem, target: Target) -> tuple[Tiling, float]:
     if not problem.fetches:
         options = _by_threads(problem, target)
     elif not dtypes.is_half(problem.dtype):  # with a producer, no warp waits for another
-        atom, shapes = warp_atom(problem.dtype, target, 16), ((128, 4, 3), (64, 2, 6))
+        atom, shapes = warp_atom(problem.dtype, target, 16), ((128, 4, 3), (64, 4, 6))
         options = [
             Tiling(TiledMma(atom, (2, across, 1)), (n, n, 32), stages)
             for n, across, stages in shapes

@@ -99,9 +99,7 @@ def schedule(group: Group, way: Gemm, target: Target) -> Placed:
             parking = Sweep(placement, (Write(parked, build.cast(total, parked.dtype), location),))
             chunk = _chunk(tiler, parked, corner(number - clusters), step)
             rest = _chunk(tiler, parked, corner(number), ix.counter("all", 1))
-            idles = chunk.placement.shape[0] * steps > m
-            chunk = chunk._replace(guard=(*chunk.guard, turn.expr - 1), branches=idles)
-            during = (chunk,) * (turn.extent > 1)
+            during = (chunk._replace(guard=(*chunk.guard, turn.expr - 1)),) * (turn.extent > 1)
             ending: list[Step] = [
                 parking,
                 rest._replace(guard=(*rest.guard, number + clusters - count)),
