@@ -171,7 +171,7 @@ def _fused(operands: Operands, scores: Scores, values: Node, target: Target) -> 
     at = ix.unravel(ix.address(ix.identity(whole), whole), product.shape)
     inside = ix.compose(inside, product.shape, tuple(at))
 
-    fetches = dtypes.is_half(dtype) and target.is_hopper
+    fetches = dtypes.is_half(dtype) and target.is_hopper and matrices[0].shape[-2:] != (1, 1)
     prepare = operands.aligned if fetches else operands.in_memory
     matrices = [build.cast(prepare(operands.settled(x)), dtype) for x in matrices]
     (rows, keys), width = whole[-2:], values.shape[-1]

@@ -41,11 +41,15 @@ def two_valued(root: Node) -> TwoValued | None:
             operands = [forms[x] for x in node.inputs]
             if guard := comparison(node.detail, *operands):
                 found[node] = TwoValued(guard, np.True_, np.False_)
-            elif (
-                node.dtype == np.int64 and (form := linear_form(node.detail, *operands)) is not None
-            ):
+            elif (form := linear_form(node.detail, *operands)) is not None and _fits(form, node):
                 forms[node] = form
     return found.get(root)
+
+
+def _fits(form: Expr, node: Node) -> bool:
+    """Whether `node` has that value, without rounding or wrapping around."""
+    bits = 8 * node.dtype.itemsize - 1
+    return node.dtype.kind == "i" and -(2**bits) <= form.lo and form.hi < 2**bits
 
 
 def _combined(node: Node, operands: list[TwoValued]) -> TwoValued | None:

@@ -1,14 +1,14 @@
 """Recognises weights that are the softmax of a function of a product's elements."""
 
 from collections.abc import Hashable
-from math import inf, log, prod
+from math import inf, isfinite, log, prod
 from typing import NamedTuple
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import Shape
 from tilefoundry._jit.fusion.group import operand_index, reduced_shape
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import Kind, Node
+from tilefoundry._jit.graph.node import Kind, Node, ordered
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Guard, Index
 from tilefoundry._jit.products.masks import two_valued
@@ -16,6 +16,7 @@ from tilefoundry._jit.products.masks import two_valued
 _MOST_VISITS = 400
 # A score this low gives a weight of exactly 0, beside any score that is not absurd itself.
 _EXCLUDES = -1e30
+_MOST_FILL = 1e35  # float32 holds it
 
 
 class Scores(NamedTuple):
@@ -108,7 +109,10 @@ class Domain:
         logits = numerator and self._logarithm(numerator)
         if logits is None or len(self.products) != 1:
             return None
-        (product,), (logits, inside) = self.products, self._unmasked(logits)
+        (product,), (rest, inside) = self.products, self._unmasked(logits, _EXCLUDES)
+        # In a row with only low scores, those that a finite mask covers count as much as any.
+        is_exact = self._leaves_some(inside) and self._is_moderate(rest)
+        logits, inside = (rest, inside) if is_exact else self._unmasked(logits, -inf)
         if dtypes.widened(product.dtype) == needed:
             logits = self._scaled(logits, needed) or logits
         return Scores(product, logits, inside)
@@ -135,15 +139,26 @@ class Domain:
                 self._logarithm(node.inputs[position]),
             )
             if inner and fill and fill.turned(0) == ():
-                branches = (inner, number(-inf))[:: 1 if position == 1 else -1]
+                branches = (inner, number(-inf))[:: 3 - 2 * position]
                 return self.apply("where", node.dtype, node.inputs[0], *branches)
         return None
 
     def _scaled(self, node: Node, dtype: dtypes.DType) -> Node | None:
-        """`node` in `dtype`, if it only scales the product: `/ np.sqrt(d)` makes a float64."""
+        """`node` in `dtype`, if it only scales and masks the product.
+
+        `/ np.sqrt(d)` makes a float64, which should not cost the tensor cores.
+        """
         if node not in self.scored or node in self.products:
             is_plain = node in self.products or node not in self._by_column
             return self._cast(node, dtype) if is_plain else None
+        for position in (1, 2) if _is(node, "where") else ():
+            fill = two_valued(node.inputs[3 - position])
+            fits = fill and all(
+                not isfinite(x) or abs(x) <= _MOST_FILL for x in map(float, fill[1:])
+            )
+            if fits and (kept := self._scaled(node.inputs[position], dtype)):
+                branches = (kept, self._cast(node.inputs[3 - position], dtype))
+                return self.apply("where", dtype, node.inputs[0], *branches[:: 3 - 2 * position])
         if _is(node, "cast", "multiply", "divide"):
             inputs = [new for x in node.inputs if (new := self._scaled(x, dtype))]
             if len(inputs) == len(node.inputs) and dtypes.kind(node.dtype) == "f":
@@ -201,8 +216,8 @@ class Domain:
             *(x if x in factors else self._unshifted(x) for x in node.inputs),
         )
 
-    def _unmasked(self, node: Node) -> tuple[Node, Guard]:
-        """Takes off the outermost masks that depend on positions alone."""
+    def _unmasked(self, node: Node, limit: float) -> tuple[Node, Guard]:
+        """Takes off the outermost masks that depend on positions alone, if as low as `limit`."""
         for position, kept in enumerate(node.inputs if _is(node, "where", "add") else ()):
             if kept not in self.scored or (node.detail == "where" and position == 0):
                 continue
@@ -212,10 +227,20 @@ class Domain:
                 low = fill.inside if fill and not fill.guard else 0
             else:
                 guard, low = mask and mask.turned(0), min(mask[1:]) if mask else 0
-            if guard and (low == -inf or (low <= _EXCLUDES and self._leaves_some(guard))):
-                rest, inner = self._unmasked(kept)
+            if guard and float(low) <= limit:
+                rest, inner = self._unmasked(kept, limit)
                 return rest, guard + inner
         return node, ()
+
+    def _is_moderate(self, logits: Node) -> bool:
+        """Whether no further mask can hide in them."""
+        positions = set(ix.axis_vars(self.shape)[-2:])
+        for node in ordered([logits], lambda node: node.kind is not Kind.MAP):
+            is_data = node.kind not in (Kind.MAP, Kind.IOTA) and node not in self.scored
+            at = node.detail if node.kind is Kind.VIEW else ix.identity(self.shape)
+            if node.dtype == dtypes.BOOL or (is_data and positions & ix.variables(at)):
+                return False
+        return True
 
     def _leaves_some(self, guard: Guard) -> bool:
         """Whether every row keeps its first element, or its diagonal one."""

@@ -95,6 +95,19 @@ def test_each_warpgroup_may_have_its_own_tiles(run):
     assert_same(run(product, a, b.T.copy()), exact(a, b, "f4"))
 
 
+def test_the_last_tile_may_be_short(run):
+    def product(a, b):
+        with tf.Mesh(tf.Topology("warpgroup", 1)):
+            acc = np.zeros((64, 32), "f4")
+            for k in tf.tiles(len(b), 32, stages=2, producer=True):
+                x, y = (tf.reshard(tile, storage=tf.smem) + 1 for tile in (a[:, k], b[k]))
+                acc = tf.mma(x, y, acc, tf.TiledMma(atoms.wgmma("bf16", 32)))
+            return acc
+
+    a, b = operands(64, 32, 101, BF16)
+    assert_same(run(product, a, b), exact(a + 1, b + 1, "f4"))
+
+
 def flash(q, k, v):
     scoring = tf.TiledMma(atoms.wgmma("bf16", 64))
     weighing = tf.TiledMma(atoms.wgmma("bf16", 64, a_storage=tf.rmem))

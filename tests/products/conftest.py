@@ -20,7 +20,11 @@ def run(request, backend, monkeypatch):
     monkeypatch.setattr(
         plan, "fuse_attention", lambda graph, _: attention.fuse_attention(graph, target)
     )
-    monkeypatch.setattr(plan, "place", lambda group, _, place=plan.place: place(group, target))
+    monkeypatch.setattr(
+        plan,
+        "place",
+        lambda group, own, place=plan.place: place(group, target if own.is_gpu else own),
+    )
     select._runner.cache_clear()
     yield lambda function, *arguments: tf.jit(function, backend=backend)(*arguments)
     select._runner.cache_clear()

@@ -126,12 +126,17 @@ def test_one_token_splits_its_keys(run, function):
     assert compare(run, function, 1, 2100, 64) == ["attention", "columns"]
 
 
+def test_one_query_of_one_element(run):
+    compare(run, plain, 1, 9, 1)
+
+
 def test_memory_grows_linearly():
     q = np.zeros((1, 2, 32768, 128), BF16)
     assert tf.jit(plain).lower(q, q, q).scratch_bytes == 0
 
 
-def test_masked_tiles_are_skipped():
+@pytest.mark.parametrize("function", [causal, causal_by_addition, sliding_and_capped])
+def test_masked_tiles_are_skipped(function):
     q = np.zeros((1, 2, 1024, 128), BF16)
-    kernel = tf.jit(causal_by_addition).lower(q, q, q).kernels[0]
+    kernel = tf.jit(function).lower(q, q, q).kernels[0]
     assert " while " in str(kernel.kernel)

@@ -127,6 +127,31 @@ def test_a_product_may_overwrite_its_operand(run):
     assert_same(x, expected)
 
 
+def into(a, b, out):
+    np.matmul(a, b, out=out)
+
+
+def added(a, b, out):
+    out += a @ b
+
+
+def after_a_mesh(a, b, out):
+    with tf.Mesh(tf.Topology("cta", 2), names="c") as m:
+        doubled = tf.reshard(tf.reshard(a, layout=(96 @ m.c, 96)) * 2, storage=tf.gmem)
+        inside = doubled @ b
+    out[...] = doubled @ b - inside + a @ b
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("function", [into, added, after_a_mesh])
+def test_arguments_may_overlap(run, function, dtype):
+    for views in (lambda x: (x[:96], x[:96].T, x[:96]), lambda x: (x[:96], x[96:], x[48:144])):
+        ours, theirs = (whole_numbers((192, 96), dtype) for _ in range(2))
+        run(function, *views(ours))
+        (added if function is added else into)(*views(theirs))
+        assert_same(ours + 0, theirs + 0)
+
+
 @pytest.mark.parametrize("dtype", [BF16, "f4", "f8"])
 def test_unaligned_operands_are_copied_first(run, monkeypatch, dtype):
     monkeypatch.setattr(gemm, "_LEAST_PREPARED", 0)

@@ -1,4 +1,4 @@
-"""Random products and attention. `TILEFOUNDRY_FUZZ=100:600` runs those seeds instead."""
+"""Random products, attention and `tf.mma`. `TILEFOUNDRY_FUZZ=100:600` runs those seeds instead."""
 
 import os
 import re
@@ -7,9 +7,10 @@ from random import Random
 import ml_dtypes
 import numpy as np
 import pytest
-from support import BF16, assert_same, is_float, quietly, twins
+from support import BF16, assert_same, is_float, quietly, twins, whole_numbers
 
 import tilefoundry as tf
+from tilefoundry import atoms
 from tilefoundry._jit.products import attention, gemm
 
 SEEDS = range(*map(int, os.environ.get("TILEFOUNDRY_FUZZ", "12").split(":")))
@@ -229,3 +230,114 @@ def test_attention(run, monkeypatch, seed):
 def softmax(s):
     e = np.exp(s - s.max(-1, keepdims=True))
     return e / e.sum(-1, keepdims=True)
+
+
+MMAS = [
+    tf.TiledMma(atoms.wgmma("bf16", 64)),
+    tf.TiledMma(atoms.wgmma("f16", 32), (2, 1, 1)),
+    tf.TiledMma(atoms.wgmma("bf16", 16), (1, 2, 1)),
+    tf.TiledMma(atoms.wgmma("bf16", 24), (1, 1, 2)),
+    tf.TiledMma(atoms.wgmma("f16", 64, a_storage=tf.rmem)),
+    tf.TiledMma(atoms.wgmma("tf32", 16)),
+    tf.TiledMma(atoms.mma_sync("bf16"), (2, 2, 1)),
+    tf.TiledMma(atoms.mma_sync("f16"), (1, 2, 2)),
+    tf.TiledMma(atoms.mma_sync("s8"), (4, 1, 1)),
+    tf.TiledMma(atoms.mma_sync("f64"), (2, 2, 1)),
+]
+KERNEL = """with tf.Mesh(LEVELS, names=("pair", "c", "t")) as m:
+  for turn in tf.range(m.pair, 3, 2):
+   rows, columns = slice(m.c * M, m.c * M + M), slice(turn * N, turn * N + N)
+   acc = {start}
+   for k in tf.tiles({bounds}, K, stages={stages}, producer={producer}):
+    x, y = {left}, {right}
+    {step}
+   {end}"""
+PARTS = {
+    "start": ["np.zeros((M, N), c.dtype)", "c[rows, columns].copy()", "np.ones((M, N), c.dtype)"],
+    "bounds": [
+        *["a.shape[1]"] * 3,
+        "a.shape[1] - 3",
+        "8, a.shape[1]",
+        "1, a.shape[1]",
+        "turn * K",
+        "m.c * K + K",
+        "m.c * K, 3 * K",
+        "turn * 2, turn * 2 + 2 * K",
+        "ends[turn] % 4 * K",
+    ],
+    "stages": [1, 2, 3],
+    "producer": [True, True, False],
+    "left": [
+        *["shared(a[rows, k])"] * 4,
+        "shared(a.T[k, rows]).T",
+        "shared(a[:, k])[rows]",
+        "shared(a[rows, k]) + 1",
+        "shared(a[rows, k] + 1)",
+        "shared(a[rows, k])[::-1]",
+        "shared(a[ends[m.c] % M : ends[m.c] % M + M, k])",
+        "a[rows, k]",
+    ],
+    "right": [
+        *["shared(b[k, columns])"] * 4,
+        "shared(b.T[columns, k]).T",
+        "shared(b[k])[:, columns]",
+        "shared(b[k, columns]) + 1",
+        "shared(b[k, turn * 8 : turn * 8 + N])",
+        "shared(b[k, turn : turn + N])",
+        "b[k, columns]",
+    ],
+    "step": [
+        *["acc = tf.mma(x, y, acc, MMA)"] * 4,
+        "acc += tf.mma(x, y, None, MMA)",
+        "acc = tf.mma(x, y, -acc, MMA)",
+        "acc = tf.mma(x, y, acc, MMA) + acc",
+        "acc = tf.mma(x, y, acc[::-1], MMA)",
+        "acc = tf.mma(x, y, tf.mma(x, y, acc, MMA), MMA)",
+        "acc = np.maximum(acc, tf.mma(x, y, None, MMA))",
+        "acc = tf.mma(x, y, acc, MMA) + x.astype(c.dtype).sum(1, keepdims=True, dtype=c.dtype)",
+        "x = shared(x.copy()); x[0] = 2; acc = tf.mma(x, y, acc, MMA)",
+        "acc = tf.mma(x, y, acc, MMA); c[rows, columns] = acc",
+        "with tf.when(turn != m.c):\n     acc[...] = tf.mma(x, y, acc, MMA)",
+    ],
+    "end": [
+        *["c[rows, columns] = acc"] * 3,
+        "c[rows, columns] += acc",
+        "c.T[columns, rows] = acc.T",
+        "c[::-1][rows, columns] = acc",
+        "c[rows, columns] = acc - acc.max(0) + acc.max(1, keepdims=True)",
+        "c[rows, columns][1:, 4:] = acc[1:, 4:]",
+        "with tf.when(turn != m.c):\n    c[rows, columns] = acc",
+    ],
+}
+
+
+def shared(tile):
+    return tf.reshard(tile, storage=tf.smem)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_kernels(backend, seed):
+    rng = Random(seed)
+    mma = rng.choice(MMAS)
+    m, n, k = (extent * rng.choice([1, 2]) for extent in mma.shape)
+    depth = 3 * k + rng.choice([0, 0, 8, 5])
+    operands = [
+        ((2 * m, depth), mma.atom.a),
+        ((depth, 3 * n + 16), mma.atom.b),
+        ((2 * m, 3 * n + 16), mma.atom.c),
+    ]
+    arguments = [
+        scattered(rng, whole_numbers(shape, operand.dtype, seed)) for shape, operand in operands
+    ]
+    arguments.append(np.array([rng.randrange(depth) for _ in range(3)]))
+    levels = [tf.Topology("cluster", 2), tf.Topology("cta", 2), tf.Topology("thread", mma.threads)]
+    body = KERNEL.format(**{name: rng.choice(choices) for name, choices in PARTS.items()})
+    program = compiled("a, b, c, ends", body, M=m, N=n, K=k, MMA=mma, LEVELS=levels, shared=shared)
+    print(mma.atom, mma.counts, (m, n, k), [(x.shape, x.strides) for x in arguments])
+    # The planner cannot always tell that two accesses to a tile of `c` are by one CTA.
+    strict = len(re.findall(r"\bc(?:\.T)?\[|\] \+=", body)) == 1
+    copies, ours, theirs = twins(arguments)
+    with quietly():
+        tf.jit(program, backend="reference")(*copies)
+        tf.jit(program, backend=backend, strict=strict)(*arguments)
+        assert_same(without_signed_zeros(ours), without_signed_zeros(theirs))

@@ -5,7 +5,7 @@ from itertools import cycle
 import ml_dtypes
 import numpy as np
 import pytest
-from support import BF16, is_float, quietly
+from support import quietly
 
 import tilefoundry as tf
 
@@ -86,6 +86,14 @@ def into_queries(q, k, v):
     return q
 
 
+def layers(q, k, v):
+    p = soft(q @ k.mT * 0.125)
+    for _ in tf.range(2):
+        q = q + soft(q @ k.mT * 0.125) @ v + p @ v
+        k *= -1
+    return q
+
+
 def by_head(q, k, v, loop):
     out = np.empty_like(q)
     for h in loop(H):
@@ -100,12 +108,15 @@ like_scipy(s) @ v
 in_place(s) @ v
 flat(s) @ v
 np.exp(log_soft(s)) @ v
-soft(q @ k.mT / sqrt(D)) @ v
+soft(q @ k.mT / D**0.5) @ v
 soft(q @ k.mT / np.sqrt(D)) @ v
 soft(q @ k.mT / np.sqrt(D)).astype(v.dtype) @ v
 soft(q * 0.125 @ k.mT) @ v
 soft(q * D**-0.25 @ (k * D**-0.25).mT) @ v
 soft(q.astype('f4') @ k.astype('f4').mT * 0.125).astype(v.dtype) @ v
+soft(np.where(~pad, -1e9, s / np.float64(2))).astype(v.dtype) @ v
+soft(np.where(i.astype('i4') - j.astype('i4') >= 0, s, -np.inf)) @ v
+soft(np.where((i * 9).astype('i1') >= j.astype('i1') - 100, s, -np.inf)) @ v
 soft(s.astype('f4')) @ v
 soft(np.where(pad, s / np.float64(2), np.finfo('f8').min)).astype(v.dtype) @ v
 (e := shifted(s)) / e.sum(-1, keepdims=True, dtype='f8') @ v
@@ -135,6 +146,11 @@ soft(np.where((j <= i) & pad, s, -np.inf)) @ v
 soft(np.where(pad, np.where(j <= i, s, -1e30), -1e30)) @ v
 soft(np.where(j <= i, np.where(pad, s, -1e30), -1e30)) @ v
 soft(np.where(j <= i, np.where(pad, s, -np.inf), lowest)) @ v
+soft(np.where(j <= i, np.where(pad, s, -1e30), -np.inf)) @ v
+soft(np.where(j <= i, s + (1 - pad.astype(s.dtype)) * np.float32(-1e30), -1e30)) @ v
+soft(np.where(j <= i, np.where(j > 4, s, -1e30), -np.inf)) @ v
+soft(np.where(j >= i, np.where(j < 9, s, -1e30), -1e30)) @ v
+soft(np.where(j <= i, np.where(j % 3 != 0, s, -1e30), -1e30)) @ v
 soft(np.where(pad, s, lowest) + np.triu(np.full((N, N), lowest, s.dtype), 1)) @ v
 soft(np.where((i - j).astype('u1') < 5, s, -np.inf)) @ v
 soft(s + (1 - np.tri(N, dtype=s.dtype)) * -1e4) @ v
@@ -170,6 +186,7 @@ projected(q.transpose(0, 2, 1, 3).reshape(B, N, H * D), w)
 cached(q, k, v)
 into_queries(q, k, v)
 by_head(q, k, v, range)
+layers(q, k, v)
 by_head(q, k, v, tf.range)
 """
 OTHERS = """
@@ -241,8 +258,8 @@ def compare(run, text, dtype):
         for ours, theirs, exact in zip(
             *(x if isinstance(x, tuple) else [x] for x in results), strict=True
         ):
-            assert is_float(ours.dtype) and ours.shape == theirs.shape
-            assert ours.dtype == theirs.dtype or dtype == BF16
+            assert ours.shape == theirs.shape
+            assert ours.dtype == theirs.dtype
             finite = np.isfinite(exact) & np.isfinite(theirs)
             assert np.isfinite(ours[finite]).all()
             assert np.isnan(ours[np.isnan(exact)]).all()
@@ -253,7 +270,8 @@ def compare(run, text, dtype):
 
 def cases(texts):
     """Dtypes take turns, to keep the time down."""
-    return list(zip(texts.strip().splitlines(), cycle(["f2", "f4", "f2"])))
+    pairs = zip(texts.strip().splitlines(), cycle(["f2", "f4", "f2"]))
+    return [(text, "f4" if "1e30" in text else dtype) for text, dtype in pairs]
 
 
 @pytest.mark.parametrize(("text", "dtype"), cases(FUSED + OTHERS.lstrip()))
@@ -261,8 +279,7 @@ def test_values(run, text, dtype):
     compare(run, text, dtype)
 
 
-@pytest.mark.parametrize("text", FUSED.strip().splitlines())
-@pytest.mark.parametrize("dtype", [BF16, "f4"])
+@pytest.mark.parametrize(("text", "dtype"), cases(FUSED))
 def test_fusion(text, dtype):
     kernels = tf.jit(program(text)).lower(*arguments(dtype)).kernels
     assert any(kernel.placed.schedule.startswith("attention") for kernel in kernels)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from tilefoundry._jit.errors import BadTypeError, BadValueError
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Kind, Node, region_of
@@ -15,7 +17,7 @@ from tilefoundry.namespace.registry import operation
 def mma(a: Any, b: Any, acc: Any, tiled_mma: TiledMma) -> Array:
     """`acc + a @ b`, for `a` of shape (m, k) and `b` of (k, n), by the threads of `tiled_mma`.
 
-    The result stays in their registers. `acc` may be None.
+    The result stays in their registers. `acc` may be None. Zeros make k a multiple of the atoms'.
     """
     if not isinstance(tiled_mma, TiledMma):
         raise BadTypeError(f"tf.mma needs a tf.TiledMma, not {tiled_mma!r}")
@@ -24,6 +26,8 @@ def mma(a: Any, b: Any, acc: Any, tiled_mma: TiledMma) -> Array:
     a, b, atom = p.as_array(a), p.as_array(b), tiled_mma.atom
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise BadValueError(f"tf.mma needs shapes (m, k) and (k, n), not {a.shape} and {b.shape}")
+    if short := -a.shape[1] % tiled_mma.shape[2]:  # as the last of `tf.tiles` may be
+        a, b = p.as_array(np.pad(a, ((0, 0), (0, short)))), p.as_array(np.pad(b, ((0, short), (0, 0))))
     extents, shape = (a.shape[0], b.shape[1], a.shape[1]), (a.shape[0], b.shape[1])
     if any(not n or n % step for n, step in zip(extents, tiled_mma.shape, strict=True)):
         raise BadValueError(
