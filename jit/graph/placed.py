@@ -178,6 +178,7 @@ class Placed:
     by_hand: bool = False  # fusion has not already ruled out races in global memory
     cluster: int = 1  # CTAs that run together, and share what they both fetch
     residents: int = 1  # CTAs that a multiprocessor should have registers for
+    loaded: tuple[tuple[Var, Node], ...] = ()  # variables that each CTA first sets to a scalar
     only_if: tuple[Node, bool] | None = None  # it does nothing unless this flag is so
 
     @property

@@ -428,6 +428,7 @@ class Kernel:
     cluster: int = 1
     residents: int = 1  # CTAs that a multiprocessor should have registers for
     only_if: tuple[Buffer, bool] | None = None
+    prologue: Sequence[Statement] = ()  # for the producer too
 
     @property
     def threads(self) -> int:
@@ -472,7 +473,7 @@ class Kernel:
             *map(str, self.maps),
             *(f"{buffer} at {start}" for buffer, start in self.shared.items()),
         ]
-        lines += ["  " * depth + str(s) for depth, s in walk(self.body)]
+        lines += ["  " * depth + str(s) for depth, s in walk([*self.prologue, *self.body])]
         if self.producer:
             lines += [
                 "producer:",

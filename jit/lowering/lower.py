@@ -24,7 +24,7 @@ from tilefoundry._jit.kernel.builder import Builder
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, Expr, Var, as_expr
 from tilefoundry._jit.layouts.mesh import UnplaceableError
-from tilefoundry._jit.layouts.placement import Point, Storage
+from tilefoundry._jit.layouts.placement import Placement, Point, Storage
 from tilefoundry._jit.lowering import shared
 from tilefoundry._jit.lowering.kept import Kept
 from tilefoundry._jit.lowering.loops import first_point, lane_free, nest
@@ -43,18 +43,21 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
     builder, mesh = Builder(target), placed.mesh
     given = [ir.Register(f"host_{var.name}", I64, 1) for var in counters]
     lowering = _Lowering(builder, placed)
-    lowering.steps(placed.steps)
     values, pipeline = lowering.values, lowering.pipeline
+    builder.body += map(ir.Let, counters, given)
+    with builder.block():
+        for var, node in placed.loaded:
+            scalar = values.at(node, Placement(mesh, (), ()).point()).cast(I64)
+            builder.body.append(ir.Let(var, scalar.register))
+    prologue, builder.body = builder.body, []
+    lowering.steps(placed.steps)
     for tile in lowering.drained:
         pipeline.wait_until_drained(values.kept[tile].buffer)
 
     axes = {a: False for p in placed.placements for a in p.mesh.axes} | dict.fromkeys(
         sorted(values.uniform, key=str), True
     )
-    lets = [*map(ir.Let, counters, given)]
-    lets += (
-        ir.Let(a.var, mesh.coordinate(a), uniform) for a, uniform in axes.items() if a.extent > 1
-    )
+    lets = [ir.Let(a.var, mesh.coordinate(a), uniform) for a, uniform in axes.items() if a.extent > 1]
     pipeline.body[:0] = [replace(let, is_uniform=False) for let in lets]
     producer, reserved = pipeline.producer(), [*map(ir.Reserve, dict.fromkeys(pipeline.lasting))]
     body = [*lets, *reserved, *builder.body, *reserved]
@@ -75,6 +78,7 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
         placed.cluster,
         placed.residents,
         only_if,
+        prologue,
     )
     _check_footprint(kernel, values, target)
     return kernel

@@ -1,5 +1,6 @@
 """Attention: a tile of queries meets the keys a tile at a time, under an online softmax."""
 
+from dataclasses import replace
 from math import e, inf, log2, prod
 from typing import NamedTuple
 
@@ -90,16 +91,22 @@ def schedule(group: Group, way: Attention, target: Target) -> Placed:
         online = _Online(tiler, tiling, width)
         i, j = ix.identity((height, keys))
         at = (*matrix, top + i, start + j)
-        inside = ix.unproven(
-            (*ix.compose(way.inside, (*batch, rows, length), at), length - 1 - at[-1])
-        )
-        trip = online.absorbing(q, k, v, at, inside)
+        masks = ix.unproven(ix.compose(way.inside, (*batch, rows, length), at))
+        exists = ix.unproven([length - 1 - at[-1]])
+        trip = online.absorbing(q, k, v, at, masks, exists)
+        # Zero times what is not finite is NaN, so then no tile may be skipped.
+        spoilt, loaded = ix.counter("is_spoilt", 2), []
+        needed = [c - min(c.lo, 0) * spoilt.expr for c in _while_any(masks, (height, keys), step)]
+        if way.spoilt and needed:
+            flags = tiler.opened(way.spoilt)
+            parts = (build.view(flags, (), (*matrix, as_expr(n))) for n in range(flags.shape[-1]))
+            loaded.append((spoilt, build.any_of(parts)))
         corner = (*outer, top, zero)
         body = [
             *online.starting(),
             tiler.loop(
                 step,
-                _while_any(inside, (height, keys), step),
+                (*needed, *_while_any(exists, (height, keys), step)),
                 [fetch_k, fetch_v],
                 tiling.stages,
                 trip,
@@ -107,11 +114,8 @@ def schedule(group: Group, way: Attention, target: Target) -> Placed:
             *(online.storing(corner) if way.splits > 1 else online.finishing(corner)),
         ]
     name = f"attention in {height}x{keys} tiles, by {tiling.scoring.atom.mnemonic}"
-    return tiler.placed(
-        name,
-        [tiler.loop(turn, (prod(grid) - 1 - number,), [fetch_q], 1, body)],
-        residents=tiling.residents,
-    )
+    every_tile = tiler.loop(turn, (prod(grid) - 1 - number,), [fetch_q], 1, body)
+    return replace(tiler.placed(name, [every_tile], residents=tiling.residents), loaded=tuple(loaded))
 
 
 def _extreme(condition: Expr, shape: Shape, greatest: bool) -> Expr:
@@ -190,16 +194,17 @@ class _Online:
             scale = build.apply(op, scale, new[factor])
         return build.apply("multiply", new[way.product], scale)
 
-    def absorbing(self, q: Node, k: Node, v: Node, at: Index, inside: Guard) -> list[Step]:
+    def absorbing(self, q: Node, k: Node, v: Node, at: Index, masks: Guard, exists: Guard) -> list[Step]:
         tiler, (scoring, weighing, *_), shape = self.tiler, self.tiling, self.tile.shape
         raw, operand = tiler.registers(self.tile, scoring.atom.c.dtype), scoring.atom.a.dtype
         factors = build.cast(q, operand), build.cast(swapped(k), operand)
         steps: list[Step] = [Multiply(raw, (factors,), scoring, False, tiler.node.location)]
         logits = self._held(steps, self._logits(raw, at))
-        for condition in inside:  # only the tiles that a mask's edge crosses pay for it
-            masked = build.where(
-                build.holds(condition, shape), logits, build.constant(-inf, self.dtype, shape)
-            )
+        lowest = build.constant(-inf, self.dtype, shape)
+        for condition in masks + exists:  # only the tiles that a mask's edge crosses pay for it
+            adds = self.way.adds_mask and condition not in exists
+            covered = build.apply("add", logits, lowest) if adds else lowest
+            masked = build.where(build.holds(condition, shape), logits, covered)
             steps.append(
                 tiler.assigning(
                     (logits, masked), guard=(-1 - _extreme(condition, shape, greatest=False),)

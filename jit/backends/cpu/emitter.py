@@ -37,7 +37,7 @@ def emit(builder: Any, kernel: ir.Kernel, block: Any, next_cta: Any, step: Any) 
     stop = builder.select(builder.icmp_signed("<", stop, ctas), stop, ctas)
     with cgutils.for_range(builder, stop, start=start) as loop:
         emitter.variables["cta"] = loop.index
-        emitter.block(kernel.body)
+        emitter.block([*kernel.prologue, *kernel.body])
     builder.cbranch(alone, done, claim)
     builder.position_at_end(done)
 

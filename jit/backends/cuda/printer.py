@@ -114,6 +114,7 @@ class _Printer:
             self.write(f"{name}* const {buffer.name} = ({name}*)(shared + {offset});")
         for buffer in kernel.private:
             self.write(f"__align__(16) {SHORT_NAME[buffer.dtype]} {buffer.name}[{buffer.size}];")
+        self.block(kernel.prologue)
         if kernel.producer:
             self.roles(kernel.producer)
         else:

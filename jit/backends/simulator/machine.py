@@ -69,7 +69,8 @@ def simulate(observer: Observer, stream: int, *arguments: Any) -> None:
     if only_if and machine.data[only_if[0]][0] != only_if[1]:
         return
     with np.errstate(all="ignore"):
-        machine.tensor_cores.produce()
+        machine.block(observer.kernel.prologue)
+        machine.tensor_cores.start()
         machine.block(observer.kernel.body)
         machine.tensor_cores.finish()
     machine.check_filled()

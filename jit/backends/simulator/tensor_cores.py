@@ -39,7 +39,11 @@ class TensorCores:
             machine.variables[ring.stage.name] = np.zeros(machine.unit.shape, int)
         self._producing = self._produce(producer.body if producer else (), np.ones(ctas, bool))
 
-    def produce(self) -> None:
+    def start(self) -> None:
+        machine = self.machine
+        for let in (s for s in self.kernel.prologue if isinstance(s, ir.Let)):
+            by_unit = np.broadcast_to(machine.variables[let.var.name], machine.unit.shape)
+            self._variables[let.var.name] = by_unit[:: machine.threads, 0]
         next(self._producing, None)
 
     def finish(self) -> None:
@@ -81,7 +85,7 @@ class TensorCores:
                     land()
             case ir.Signal("release", ring, group):
                 self._in_use[ring, group] -= running[:: machine.threads]
-                self.produce()
+                next(self._producing, None)
             case _:
                 raise AssertionError(f"{statement} is not simulated")
 
@@ -194,8 +198,6 @@ class TensorCores:
             match statement:
                 case ir.Let(var, Expr() as value):
                     self._variables[var.name] = self._value(value)
-                case ir.Let(var, ir.Register(name)):
-                    self._variables[var.name] = int(self.machine.registers[name].flat[0])
                 case ir.Loop(var, _, inner, _, guard):
                     inside = running
                     for trip in range(var.lo, var.hi + 1):
