@@ -57,7 +57,9 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
     axes = {a: False for p in placed.placements for a in p.mesh.axes} | dict.fromkeys(
         sorted(values.uniform, key=str), True
     )
-    lets = [ir.Let(a.var, mesh.coordinate(a), uniform) for a, uniform in axes.items() if a.extent > 1]
+    lets = [
+        ir.Let(a.var, mesh.coordinate(a), uniform) for a, uniform in axes.items() if a.extent > 1
+    ]
     pipeline.body[:0] = [replace(let, is_uniform=False) for let in lets]
     producer, reserved = pipeline.producer(), [*map(ir.Reserve, dict.fromkeys(pipeline.lasting))]
     body = [*lets, *reserved, *builder.body, *reserved]

@@ -17,6 +17,8 @@ from tilefoundry._jit.target import Target
 
 _MOST_ROW_BYTES = 512
 _LEAST_KEYS_IN_A_PART = 512
+_LEAST_KEYS_TO_SKIP = 512
+_SCANNED_PARTS = 16
 _FEW_ROWS = 64
 
 
@@ -37,6 +39,8 @@ class Attention:
     splits: int
     fetches: bool
     runs_down: tuple[bool, ...]
+    adds_mask: bool
+    spoilt: Node | None  # for some parts of each matrix: whether skipping it could lose a NaN
 
 
 def fuse_attention(graph: Graph, target: Target) -> Graph:
@@ -133,7 +137,7 @@ def _common_dtype(matrices: list[Node], logits: Node) -> DType:
 
 
 def _fused(operands: Operands, scores: Scores, values: Node, target: Target) -> Node | None:
-    product, logits, inside = scores
+    product, logits, inside, adds_mask = scores
     factors = _factors(product)
     if not factors or dtypes.kind(product.dtype) != "f":
         return None
@@ -169,7 +173,7 @@ def _fused(operands: Operands, scores: Scores, values: Node, target: Target) -> 
             first_of(x, len(batch)) for x in matrices[1:]
         ]
     at = ix.unravel(ix.address(ix.identity(whole), whole), product.shape)
-    inside = ix.compose(inside, product.shape, tuple(at))
+    inside = ix.unproven(ix.compose(inside, product.shape, tuple(at)))
 
     fetches = dtypes.is_half(dtype) and target.is_hopper and matrices[0].shape[-2:] != (1, 1)
     prepare = operands.aligned if fetches else operands.in_memory
@@ -184,8 +188,21 @@ def _fused(operands: Operands, scores: Scores, values: Node, target: Target) -> 
         ),
     )
     runs_down = tuple(map(operands.runs_down, matrices))
+    (queries, *rest), skips = matrices, bool(inside) and keys > _LEAST_KEYS_TO_SKIP
+    spoilt = operands.stored_copy(_not_finite(rest[not adds_mask :])) if skips else None
+    others += [spoilt] if spoilt else []
     way = Attention(
-        matrices[0], matrices[1], matrices[2], product, logits, inside, splits, fetches, runs_down
+        queries,
+        rest[0],
+        rest[1],
+        product,
+        logits,
+        inside,
+        splits,
+        fetches,
+        runs_down,
+        adds_mask,
+        spoilt,
     )
     if splits == 1:
         return operands.tiled([*others, *matrices], (*batch, rows, width), logits.dtype, way)
@@ -193,6 +210,20 @@ def _fused(operands: Operands, scores: Scores, values: Node, target: Target) -> 
     return _combined(
         operands.tiled([*others, *matrices], shape, logits.dtype, way, stores_itself=True)
     )
+
+
+def _not_finite(operands: list[Node]) -> Node:
+    found = []
+    for matrices in operands:
+        *batch, rows, columns = matrices.shape
+        shape = (*batch, _SCANNED_PARTS, ceil_div(rows, _SCANNED_PARTS), columns)
+        *outer, part, row, column = ix.identity(shape)
+        parts = build.view(matrices, shape, (*outer, (part * shape[-2] + row) % rows, column))
+        wrong = build.apply("invert", build.apply("isfinite", parts))
+        found.append(
+            build.reshape(build.reduce("max", [len(batch) + 1, len(batch) + 2], wrong), shape[:-2])
+        )
+    return build.any_of(found)
 
 
 def _combined(parts: Node) -> Node:

@@ -25,6 +25,7 @@ class Scores(NamedTuple):
     product: Node
     logits: Node
     inside: Guard
+    adds_mask: bool  # so that a covered logit that is NaN or +inf still gives NaN
 
 
 class Domain:
@@ -112,10 +113,14 @@ class Domain:
         (product,), (rest, inside) = self.products, self._unmasked(logits, _EXCLUDES)
         # In a row with only low scores, those that a finite mask covers count as much as any.
         is_exact = self._leaves_some(inside) and self._is_moderate(rest)
-        logits, inside = (rest, inside) if is_exact else self._unmasked(logits, -inf)
+        adds_mask = _is(logits, "add")
+        rest, inside = (rest, inside) if is_exact else self._unmasked(logits, -inf)
+        logits, inside = (
+            (logits, ()) if adds_mask and not self._is_moderate(rest) else (rest, inside)
+        )
         if dtypes.widened(product.dtype) == needed:
             logits = self._scaled(logits, needed) or logits
-        return Scores(product, logits, inside)
+        return Scores(product, logits, inside, adds_mask)
 
     def _logarithm(self, node: Node) -> Node | None:
         """Of an exponential, perhaps masked, and up to a shift of whole rows."""
@@ -228,7 +233,7 @@ class Domain:
             else:
                 guard, low = mask and mask.turned(0), min(mask[1:]) if mask else 0
             if guard and float(low) <= limit:
-                rest, inner = self._unmasked(kept, limit)
+                rest, inner = self._unmasked(kept, limit) if _is(kept, node.detail) else (kept, ())
                 return rest, guard + inner
         return node, ()
 

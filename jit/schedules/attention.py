@@ -62,8 +62,8 @@ def schedule(group: Group, way: Attention, target: Target) -> Placed:
     height, keys = tiling.scoring.shape[0], tiling.keys
     grid = (*[way.splits] * (way.splits > 1), *batch, ceil_div(rows, height))
 
-    # Masks make tiles unequal: then the hardware hands them out, the longest first.
-    stays = way.fetches and not way.inside
+    # Skipping makes tiles unequal: then the hardware hands them out, the longest first.
+    stays = way.fetches and not way.spoilt
     ctas = min(prod(grid), target.multiprocessors * tiling.residents) if stays else prod(grid)
     launch = Mesh.of([ctas], [tiling.scoring.threads])
     turn = ix.counter("turn", ceil_div(prod(grid), ctas))
@@ -97,7 +97,9 @@ def schedule(group: Group, way: Attention, target: Target) -> Placed:
         # Zero times what is not finite is NaN, so then no tile may be skipped.
         spoilt, loaded = ix.counter("is_spoilt", 2), []
         needed = [c - min(c.lo, 0) * spoilt.expr for c in _while_any(masks, (height, keys), step)]
-        if way.spoilt and needed:
+        if not (way.spoilt and needed):
+            needed = []
+        else:
             flags = tiler.opened(way.spoilt)
             parts = (build.view(flags, (), (*matrix, as_expr(n))) for n in range(flags.shape[-1]))
             loaded.append((spoilt, build.any_of(parts)))
@@ -115,7 +117,9 @@ def schedule(group: Group, way: Attention, target: Target) -> Placed:
         ]
     name = f"attention in {height}x{keys} tiles, by {tiling.scoring.atom.mnemonic}"
     every_tile = tiler.loop(turn, (prod(grid) - 1 - number,), [fetch_q], 1, body)
-    return replace(tiler.placed(name, [every_tile], residents=tiling.residents), loaded=tuple(loaded))
+    return replace(
+        tiler.placed(name, [every_tile], residents=tiling.residents), loaded=tuple(loaded)
+    )
 
 
 def _extreme(condition: Expr, shape: Shape, greatest: bool) -> Expr:
@@ -194,7 +198,9 @@ class _Online:
             scale = build.apply(op, scale, new[factor])
         return build.apply("multiply", new[way.product], scale)
 
-    def absorbing(self, q: Node, k: Node, v: Node, at: Index, masks: Guard, exists: Guard) -> list[Step]:
+    def absorbing(
+        self, q: Node, k: Node, v: Node, at: Index, masks: Guard, exists: Guard
+    ) -> list[Step]:
         tiler, (scoring, weighing, *_), shape = self.tiler, self.tiling, self.tile.shape
         raw, operand = tiler.registers(self.tile, scoring.atom.c.dtype), scoring.atom.a.dtype
         factors = build.cast(q, operand), build.cast(swapped(k), operand)

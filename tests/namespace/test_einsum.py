@@ -220,7 +220,7 @@ def test_a_pair_is_one_tiled_kernel(text):
         return [whole_numbers([extents[x] for x in word], dtype, len(word)) for word in words]
 
     check(function, "simulator", *made("f2", b=2, m=40, n=48, k=32, h=2, d=32))
-    assert schedules(function, *made(BF16, b=4, m=2000, n=2000, k=256, h=8, d=64)) == ["product"]
+    assert schedules(function, *made(BF16, b=4, m=2048, n=2048, k=256, h=8, d=64)) == ["product"]
 
 
 def test_a_chain_is_contracted_in_a_good_order():

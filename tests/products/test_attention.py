@@ -137,6 +137,17 @@ def test_memory_grows_linearly():
 
 @pytest.mark.parametrize("function", [causal, causal_by_addition, sliding_and_capped])
 def test_masked_tiles_are_skipped(function):
-    q = np.zeros((1, 2, 1024, 128), BF16)
-    kernel = tf.jit(function).lower(q, q, q).kernels[0]
+    q = np.zeros((8, 2, 1024, 128), BF16)
+    kernel = tf.jit(function).lower(q, q, q).kernels[-1]
     assert " while " in str(kernel.kernel)
+
+
+@pytest.mark.parametrize("function", [causal, causal_by_addition])
+@pytest.mark.parametrize("spoilt", [1, 2])
+@pytest.mark.parametrize("keys", [200, 700])
+def test_what_is_not_finite_under_a_mask_gives_numpys_nans(run, function, spoilt, keys):
+    arrays = [normal((1, 2, keys, 32), BF16, seed) for seed in range(3)]
+    arrays[spoilt][0, 1, -1, 3] = np.nan if spoilt == 1 else np.inf
+    with np.errstate(invalid="ignore"):
+        expected = function(*(x.astype("f8") for x in arrays))
+    np.testing.assert_allclose(run(function, *arrays).astype("f8"), expected, atol=2e-2)

@@ -27,7 +27,10 @@ def mma(a: Any, b: Any, acc: Any, tiled_mma: TiledMma) -> Array:
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise BadValueError(f"tf.mma needs shapes (m, k) and (k, n), not {a.shape} and {b.shape}")
     if short := -a.shape[1] % tiled_mma.shape[2]:  # as the last of `tf.tiles` may be
-        a, b = p.as_array(np.pad(a, ((0, 0), (0, short)))), p.as_array(np.pad(b, ((0, short), (0, 0))))
+        a, b = (
+            p.as_array(np.pad(a, ((0, 0), (0, short)))),
+            p.as_array(np.pad(b, ((0, short), (0, 0)))),
+        )
     extents, shape = (a.shape[0], b.shape[1], a.shape[1]), (a.shape[0], b.shape[1])
     if any(not n or n % step for n, step in zip(extents, tiled_mma.shape, strict=True)):
         raise BadValueError(
