@@ -18,12 +18,12 @@ from tilefoundry._jit.fusion.segments import Repeated, Segment, segments
 from tilefoundry._jit.fusion.split import split_long_reductions
 from tilefoundry._jit.graph import simplify
 from tilefoundry._jit.graph.node import Graph, Kind, Node, enclosing, memory_of
-from tilefoundry._jit.graph.placed import Placed
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.index import Var
 from tilefoundry._jit.layouts.mesh import UnplaceableError
 from tilefoundry._jit.lowering.lower import lower
 from tilefoundry._jit.packing import pack
+from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.products.attention import fuse_attention
 from tilefoundry._jit.products.gemm import tile_products
 from tilefoundry._jit.regions import place_region

@@ -12,7 +12,7 @@ from tilefoundry._jit.fusion.group import (
     store_address,
     stored_value,
 )
-from tilefoundry._jit.graph.node import Kind, Node, ordered
+from tilefoundry._jit.graph.node import FREE, Kind, Node, ordered
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Index, variables
 from tilefoundry._jit.ops.table import cost_of
@@ -28,7 +28,6 @@ _MOST_ACCESSES = 64
 _MOST_DIVISIONS = 24
 _GROUPS_TRIED = 8
 
-_FREE = (Kind.SCALAR, Kind.CONSTANT, Kind.IOTA)
 _IN_MEMORY = (Kind.BUFFER, Kind.EMPTY, Kind.UPDATE, Kind.DOT)
 
 Uses = dict[Group, dict[Index, None]]
@@ -160,7 +159,7 @@ class _Fusion:
                 self._use(group, source, source_at)
 
     def _inline(self, node: Node, uses: Uses) -> bool:
-        if node.kind in (*_FREE, Kind.VIEW):
+        if node.kind in (*FREE, Kind.VIEW):
             return True
         upstream = self.upstream[node]
         accesses = [(group, at) for group, indices in uses.items() for at in indices]

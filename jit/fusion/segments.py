@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from tilefoundry._jit.graph.blocks import Block, in_blocks
-from tilefoundry._jit.graph.node import VERSIONS, Graph, Kind, Node, Scope, ordered, region_of
+from tilefoundry._jit.graph.node import FREE, VERSIONS, Graph, Kind, Node, Scope, ordered, region_of
 from tilefoundry._jit.layouts.index import Var
 
-_WITHOUT_MEMORY = (Kind.SCALAR, Kind.CONSTANT, Kind.IOTA)
 _WITHOUT_WORK = (Kind.BUFFER, Kind.CARRY, Kind.RESULT, Kind.LOOP)
 
 
@@ -75,6 +74,6 @@ def _floating(nodes: list[Node], graph: Graph) -> set[Node]:
     free: set[Node] = set()
     for node in nodes:
         passes_on = node.kind in (Kind.MAP, Kind.VIEW, Kind.COPY) and free.issuperset(node.inputs)
-        if node not in stored and (node.kind in _WITHOUT_MEMORY or passes_on):
+        if node not in stored and (node.kind in FREE or passes_on):
             free.add(node)
     return free | {node for node in nodes if node.kind is Kind.VIEW}

@@ -44,6 +44,7 @@ class Kind(enum.Enum):
 
 
 LOADED = "loaded"
+FREE = (Kind.SCALAR, Kind.CONSTANT, Kind.IOTA)  # computed from no memory
 # Versions of a memory that an earlier node owns.
 VERSIONS = (Kind.UPDATE, Kind.CARRY, Kind.RESULT)
 IN_MEMORY = (Kind.BUFFER, Kind.EMPTY, *VERSIONS)
@@ -181,6 +182,10 @@ class Node:
         if self.kind is Kind.IOTA:
             return (self.detail,)
         return self.detail if self.kind in (Kind.VIEW, Kind.GATHER, Kind.LOOP) else ()
+
+    @property
+    def rebinds(self) -> bool:
+        return self.kind is Kind.UPDATE and self.detail.rebinds
 
     @property
     def size(self) -> int:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from math import prod
 
 from tilefoundry._jit.graph.node import Node
-from tilefoundry._jit.graph.placed import Home
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, Expr, ceil_div
 from tilefoundry._jit.layouts.mesh import MeshAxis
 from tilefoundry._jit.layouts.placement import Storage
+from tilefoundry._jit.placed.steps import Home
 
 Digit = MeshAxis | int  # of an offset: a mesh axis, or the number of a slot
 

@@ -7,18 +7,6 @@ from functools import partial
 from tilefoundry._jit.dtypes import I64
 from tilefoundry._jit.errors import LimitError
 from tilefoundry._jit.graph.node import Node, memory_of
-from tilefoundry._jit.graph.placed import (
-    Drain,
-    Home,
-    Multiply,
-    Placed,
-    Reduce,
-    Repeat,
-    Reserve,
-    Step,
-    Sweep,
-    flattened,
-)
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
 from tilefoundry._jit.layouts import index as ix
@@ -33,6 +21,18 @@ from tilefoundry._jit.lowering.products import lower_product
 from tilefoundry._jit.lowering.reductions import lower_reduction
 from tilefoundry._jit.lowering.stores import store, storing_guard
 from tilefoundry._jit.lowering.values import Values
+from tilefoundry._jit.placed.steps import (
+    Drain,
+    Home,
+    Multiply,
+    Placed,
+    Reduce,
+    Repeat,
+    Reserve,
+    Step,
+    Sweep,
+    flattened,
+)
 from tilefoundry._jit.target import Target
 
 _LEAST_ASYNC_BYTES = 4

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilefoundry._jit.dtypes import U64
-from tilefoundry._jit.graph.engine import MOST_BOX_ROWS, SWIZZLED_ROWS
-from tilefoundry._jit.graph.placed import Drain, Fetch
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.index import Var, ceil_div
 from tilefoundry._jit.layouts.mesh import WARPGROUP, Mesh
 from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.lowering.values import Values
+from tilefoundry._jit.placed.engine import MOST_BOX_ROWS, SWIZZLED_ROWS
+from tilefoundry._jit.placed.steps import Drain, Fetch
 
 
 class Pipeline:

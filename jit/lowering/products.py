@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 from tilefoundry._jit.graph.node import Node, memory_of, ordered
-from tilefoundry._jit.graph.placed import Multiply
-from tilefoundry._jit.graph.windows import source_of
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.fragments import operand_placements
@@ -14,6 +12,8 @@ from tilefoundry._jit.layouts.mesh import WARPGROUP, MeshAxis
 from tilefoundry._jit.layouts.placement import Placement, Point, Storage, locate
 from tilefoundry._jit.lowering.values import Values
 from tilefoundry._jit.ops.value import Value
+from tilefoundry._jit.placed.steps import Multiply
+from tilefoundry._jit.placed.windows import source_of
 
 Operand = ir.Matrix | tuple[ir.Register, ...]
 _ALONG = ix.counter("along_k", 2)

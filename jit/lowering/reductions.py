@@ -7,7 +7,6 @@ from math import prod
 
 from tilefoundry._jit.dtypes import F32, F64, DType
 from tilefoundry._jit.graph.node import Kind, Node
-from tilefoundry._jit.graph.placed import Reduce, Write
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
 from tilefoundry._jit.layouts import index as ix
@@ -18,6 +17,7 @@ from tilefoundry._jit.lowering.loops import BLOCK, first_point, lane_free, nest
 from tilefoundry._jit.lowering.stores import store
 from tilefoundry._jit.lowering.values import Values
 from tilefoundry._jit.ops.reducers import REDUCERS, Reducer, State
+from tilefoundry._jit.placed.steps import Reduce, Write
 
 
 def accumulate(

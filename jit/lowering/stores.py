@@ -1,7 +1,6 @@
 """Stores one point's value, wherever its memory lies."""
 
 from tilefoundry._jit.graph.node import loaded_variable, memory_of
-from tilefoundry._jit.graph.placed import Home, Write
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Guard, Var
@@ -11,6 +10,7 @@ from tilefoundry._jit.lowering.kept import Kept
 from tilefoundry._jit.lowering.loops import lane_free
 from tilefoundry._jit.lowering.values import Values
 from tilefoundry._jit.ops.value import Value
+from tilefoundry._jit.placed.steps import Home, Write
 
 
 def _destination(values: Values, write: Write) -> Kept | None:

@@ -8,8 +8,6 @@ from tilefoundry._jit.graph.node import (
     memory_of,
     starts_empty,
 )
-from tilefoundry._jit.graph.placed import Placed
-from tilefoundry._jit.graph.windows import source_of
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
 from tilefoundry._jit.layouts import index as ix
@@ -19,6 +17,8 @@ from tilefoundry._jit.layouts.placement import Point, Storage
 from tilefoundry._jit.lowering.kept import Kept
 from tilefoundry._jit.lowering.loops import lane_free
 from tilefoundry._jit.ops.value import Value
+from tilefoundry._jit.placed.steps import Placed
+from tilefoundry._jit.placed.windows import source_of
 
 
 class Values:

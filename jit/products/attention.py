@@ -7,9 +7,9 @@ from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import F32, F64, DType
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Graph, Kind, Node, ordered, region_of
-from tilefoundry._jit.graph.windows import source_of
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Guard, ceil_div
+from tilefoundry._jit.placed.windows import source_of
 from tilefoundry._jit.products.gemm import first_of
 from tilefoundry._jit.products.operands import Operands, folded_rows, swapped
 from tilefoundry._jit.products.softmax import Domain, Scores
@@ -74,7 +74,7 @@ def _weighted(node: Node) -> tuple[Scores, Node] | None:
         else [(node,)]
     ):
         while dot.kind is Kind.COPY or (dot.kind, dot.detail) == (Kind.MAP, "cast"):
-            if dtypes.kind(dot.dtype) != "f":
+            if dtypes.kind(dot.dtype) != "f" or dtypes.is_float8(dot.dtype):
                 break
             dot = dot.inputs[0]
         if dot.kind is not Kind.DOT or dot.detail or (dot is not node and not scale):

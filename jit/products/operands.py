@@ -6,13 +6,12 @@ from typing import Any
 
 from tilefoundry._jit.dtypes import DType, Shape
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import VERSIONS, Kind, Node, ordered
-from tilefoundry._jit.graph.windows import ALIGNMENT, matrix_window, source_of
+from tilefoundry._jit.graph.node import FREE, VERSIONS, Kind, Node, ordered
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ceil_div
 from tilefoundry._jit.ops.table import cost_of
+from tilefoundry._jit.placed.windows import ALIGNMENT, matrix_window, source_of
 
-FREE = (Kind.CONSTANT, Kind.IOTA, Kind.SCALAR)
 _MOST_PROLOGUE_COST = 24
 
 

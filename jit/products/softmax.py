@@ -261,6 +261,8 @@ def _is(node: Node, *ops: str) -> bool:
 def _uncast(node: Node) -> Node:
     """Before any change from one float dtype to another."""
     while _is(node, "cast") and dtypes.kind(node.dtype) == dtypes.kind(node.inputs[0].dtype) == "f":
+        if dtypes.is_float8(node.dtype):  # that rounding is meant
+            break
         node = node.inputs[0]
     return node
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import F32, F64, DType
-from tilefoundry._jit.graph.engine import SPARE_BYTES
 from tilefoundry._jit.layouts import atoms
 from tilefoundry._jit.layouts.atoms import Atom
 from tilefoundry._jit.layouts.index import ceil_div
 from tilefoundry._jit.layouts.tiled_mma import TiledMma
+from tilefoundry._jit.placed.engine import SPARE_BYTES
 from tilefoundry._jit.target import Target
 
 # A multiprocessor's rates, for each clock.

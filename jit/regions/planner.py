@@ -7,11 +7,11 @@ from itertools import product
 from tilefoundry._jit.fusion.segments import Segment
 from tilefoundry._jit.graph.blocks import Block, in_blocks
 from tilefoundry._jit.graph.node import Kind, Node, Scope, enclosing, memory_of, region_of
-from tilefoundry._jit.graph.placed import Arguments, Drain, Placed, Repeat, Step, Sweep, flattened
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Guard
 from tilefoundry._jit.layouts.mesh import Mesh, UnplaceableError
 from tilefoundry._jit.layouts.placement import Storage
+from tilefoundry._jit.placed.steps import Arguments, Drain, Placed, Repeat, Step, Sweep, flattened
 from tilefoundry._jit.regions.placing import digits_of, launch_of
 from tilefoundry._jit.regions.producer import fetch_of, with_drains
 from tilefoundry._jit.regions.products import ProductStepper

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tilefoundry._jit.graph.engine import SPARE_BYTES, drained, fetched, whole_tile
 from tilefoundry._jit.graph.node import enclosing, memory_of
-from tilefoundry._jit.graph.placed import Fetch, Placed, Repeat, Step, Sweep
-from tilefoundry._jit.graph.windows import swizzle_for
 from tilefoundry._jit.layouts.mesh import MAX_THREADS, WARPGROUP
 from tilefoundry._jit.layouts.placement import Storage
+from tilefoundry._jit.placed.engine import SPARE_BYTES, drained, fetched, whole_tile
+from tilefoundry._jit.placed.steps import Fetch, Placed, Repeat, Step, Sweep
+from tilefoundry._jit.placed.windows import swizzle_for
 from tilefoundry._jit.regions.steps import Stepper
 from tilefoundry._jit.regions.traffic import Access
 

@@ -6,13 +6,13 @@ from math import gcd
 from tilefoundry._jit.dtypes import widened
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Kind, Node, memory_of, originating
-from tilefoundry._jit.graph.placed import Home, Multiply, Write
-from tilefoundry._jit.graph.windows import source_of, swizzle_for
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.fragments import fragments, operand_placements
 from tilefoundry._jit.layouts.mesh import WARPGROUP, MeshAxis, UnplaceableError
 from tilefoundry._jit.layouts.placement import Placement, Storage, across
 from tilefoundry._jit.layouts.tiled_mma import TiledMma
+from tilefoundry._jit.placed.steps import Home, Multiply, Write
+from tilefoundry._jit.placed.windows import source_of, swizzle_for
 from tilefoundry._jit.products.operands import swapped
 from tilefoundry._jit.regions.placing import in_digits, place
 from tilefoundry._jit.regions.steps import Planned, Stepper
@@ -49,9 +49,9 @@ class ProductStepper(Stepper):
         leading = place(launch, dot.shape, in_digits(launch, dot.origin.splits)).factors[:-2]
         result, sharers = node, MeshAxis(mma.counts[2], mma.thread_layout.strides[3])
         if sharers.extent > 1:  # C is Partial over the K threads, until it is reduced
-            if (dot, 0) not in self.needs.partials:
-                self.needs.partials[dot, 0] = _in_parts(dot, sharers.extent)
-            result, leading = self.needs.partials[dot, 0][0], ((across(sharers),), *leading)
+            if (dot, 0) not in self.needs.helpers:
+                self.needs.helpers[dot, 0] = _in_parts(dot, sharers.extent)
+            result, leading = self.needs.helpers[dot, 0][0], ((across(sharers),), *leading)
         placement = fragments(launch, mma, "c", result.shape, leading)
         self.homes[result] = Home(placement, Storage.RMEM)
         self.fragments.update(placement.factors[-2:])
@@ -70,7 +70,7 @@ class ProductStepper(Stepper):
         yield planned._replace(step=Multiply(result, terms, mma, bool(addend), dot.location))
         self._note_stored(result)
         if result is not node:
-            _, total, value = self.needs.partials[dot, 0]
+            _, total, value = self.needs.helpers[dot, 0]
             yield from self._reduction(total)
             yield from self._copies(total)
             yield from self._hold(node, value)
@@ -116,13 +116,13 @@ class ProductStepper(Stepper):
 
     def _tile_of(self, dot: Node, side: int) -> Generator[Planned, None, Node]:
         """A copy of an operand in shared memory, with k along its rows."""
-        if (dot, side + 1) not in self.needs.partials:
+        if (dot, side + 1) not in self.needs.helpers:
             with originating(dot.origin):
                 tile = build.copy(swapped(dot.inputs[1]) if side else dot.inputs[0])
-            self.needs.partials[dot, side + 1] = (tile,)
+            self.needs.helpers[dot, side + 1] = (tile,)
             self.needs.swizzles[tile] = swizzle_for(tile.shape[-1], tile.dtype.itemsize)
             self.needs.promote(tile, Storage.SMEM)
-        (tile,) = self.needs.partials[dot, side + 1]
+        (tile,) = self.needs.helpers[dot, side + 1]
         if self._storage(tile) is not Storage.SMEM:
             raise UnplaceableError("an operand of tf.mma cannot be brought into shared memory")
         yield from self._hold(tile, tile)

@@ -21,12 +21,12 @@ from tilefoundry._jit.graph.node import (
     region_of,
     starts_empty,
 )
-from tilefoundry._jit.graph.placed import Home, Reduce, Reserve, Step, Sweep, Write, bank_padding
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Index
 from tilefoundry._jit.layouts.mesh import Mesh, MeshAxis
 from tilefoundry._jit.layouts.placement import Factor, Factors, Placement, Point, Storage
 from tilefoundry._jit.ops.reducers import REDUCERS
+from tilefoundry._jit.placed.steps import Home, Reduce, Reserve, Step, Sweep, Write, bank_padding
 from tilefoundry._jit.regions.placing import Spread, digits_of, in_digits, place, splits_of
 from tilefoundry._jit.regions.survey import Survey, moves_data, storage_of
 from tilefoundry._jit.regions.traffic import Access
@@ -51,7 +51,8 @@ class Needs:
     copies: set[tuple[Node, Storage]] = field(default_factory=set)
     swizzles: dict[Node, int] = field(default_factory=dict)
     preferred: dict[Node, list[Split]] = field(default_factory=dict)  # for registers
-    partials: dict[tuple[Node, int], tuple[Node, ...]] = field(default_factory=dict)
+    # Nodes that the planner made for one of the graph's, which must be the same in each attempt.
+    helpers: dict[tuple[Node, int], tuple[Node, ...]] = field(default_factory=dict)
 
     @property
     def count(self) -> int:
@@ -305,9 +306,9 @@ class Stepper:
             return
         # Each CTA reduces its share into global memory, and all of them then reduce the shares.
         count = prod(axis.extent for axis in ctas)
-        if (node, count) not in self.needs.partials:
-            self.needs.partials[node, count] = _in_shares(node, count)
-        *shares, total = self.needs.partials[node, count]
+        if (node, count) not in self.needs.helpers:
+            self.needs.helpers[node, count] = _in_shares(node, count)
+        *shares, total = self.needs.helpers[node, count]
         factors = ((Factor(count, ctas),), *placement.factors)
         for share in shares:
             yield self._reduce(share, Placement(placement.mesh, (count, *operand.shape), factors))

@@ -1,7 +1,7 @@
 """Places a fused group on a mesh, by its structure alone."""
 
 from tilefoundry._jit.fusion.group import Group
-from tilefoundry._jit.graph.placed import Placed
+from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.products.gemm import Gemm
 from tilefoundry._jit.schedules import attention, columns, elementwise, gemm, rows, transposed
 from tilefoundry._jit.target import Target

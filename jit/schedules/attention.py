@@ -9,7 +9,6 @@ from tilefoundry._jit.dtypes import Shape
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Kind, Node, Store, ordered, originating
-from tilefoundry._jit.graph.placed import Home, Multiply, Placed, Reduce, Step, Sweep, Write
 from tilefoundry._jit.layouts import atoms
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.fragments import fragments
@@ -17,6 +16,7 @@ from tilefoundry._jit.layouts.index import Expr, Guard, Index, Var, as_expr, cei
 from tilefoundry._jit.layouts.mesh import Mesh
 from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.layouts.tiled_mma import TiledMma
+from tilefoundry._jit.placed.steps import Home, Multiply, Placed, Reduce, Step, Sweep, Write
 from tilefoundry._jit.products.attention import Attention
 from tilefoundry._jit.products.operands import swapped
 from tilefoundry._jit.products.tilings import warp_atom

@@ -10,12 +10,12 @@ import numpy as np
 from tilefoundry._jit.fusion.group import Axes, Group, extent, store_address, store_guard
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Kind, Node, Store, loaded_variable, ordered, originating
-from tilefoundry._jit.graph.placed import Arguments, Home, Placed, Reduce, Step, Sweep, Write
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Index, Var
 from tilefoundry._jit.layouts.placement import Placement, Storage
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.ops.table import cost_of
+from tilefoundry._jit.placed.steps import Arguments, Home, Placed, Reduce, Step, Sweep, Write
 
 
 def is_load(node: Node) -> bool:

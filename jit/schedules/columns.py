@@ -1,10 +1,10 @@
 """Reductions across adjacent elements, or very short ones: each lane has a result of its own."""
 
 from tilefoundry._jit.fusion.group import Group, extent
-from tilefoundry._jit.graph.placed import Placed
 from tilefoundry._jit.layouts.index import ceil_div
 from tilefoundry._jit.layouts.mesh import WARP, Mesh
 from tilefoundry._jit.layouts.placement import Factor, Placement, across
+from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.schedules import tiling
 from tilefoundry._jit.schedules.canonical import Canonical, contiguous_suffix
 from tilefoundry._jit.target import Target

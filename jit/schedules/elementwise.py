@@ -1,10 +1,10 @@
 """No reduction: CTAs take tiles of rows and columns, and threads take aligned vectors."""
 
 from tilefoundry._jit.fusion.group import Group, extent
-from tilefoundry._jit.graph.placed import Placed
 from tilefoundry._jit.layouts.index import ceil_div
 from tilefoundry._jit.layouts.mesh import Mesh
 from tilefoundry._jit.layouts.placement import Factor, Placement, across
+from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.schedules import tiling
 from tilefoundry._jit.schedules.canonical import Canonical, contiguous_suffix
 from tilefoundry._jit.target import Target

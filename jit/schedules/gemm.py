@@ -6,14 +6,14 @@ from tilefoundry._jit.dtypes import F32, Shape, is_half
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Kind, Node, originating
-from tilefoundry._jit.graph.placed import Home, Multiply, Placed, Reserve, Step, Sweep, Write
-from tilefoundry._jit.graph.windows import swizzle_for
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.fragments import fragments
 from tilefoundry._jit.layouts.index import Expr, Index, Var, as_expr, ceil_div
 from tilefoundry._jit.layouts.mesh import Mesh
 from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.ops.table import cost_of
+from tilefoundry._jit.placed.steps import Home, Multiply, Placed, Reserve, Step, Sweep, Write
+from tilefoundry._jit.placed.windows import swizzle_for
 from tilefoundry._jit.products import tilings
 from tilefoundry._jit.products.gemm import Gemm
 from tilefoundry._jit.regions.placing import Spread, place

@@ -1,10 +1,10 @@
 """Reductions along adjacent elements. A row that fits is read once and stays on chip."""
 
 from tilefoundry._jit.fusion.group import Group
-from tilefoundry._jit.graph.placed import Placed
 from tilefoundry._jit.layouts.index import ceil_div
 from tilefoundry._jit.layouts.mesh import MAX_THREADS, Mesh
 from tilefoundry._jit.layouts.placement import Factor, Placement, across
+from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.schedules import tiling
 from tilefoundry._jit.schedules.canonical import Canonical
 from tilefoundry._jit.target import Target

@@ -6,14 +6,14 @@ from typing import Any
 from tilefoundry._jit.dtypes import DType, Shape
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.engine import SPARE_BYTES, drained
 from tilefoundry._jit.graph.node import Kind, Node, ordered, originating
-from tilefoundry._jit.graph.placed import Arguments, Fetch, Home, Placed, Repeat, Step, Sweep, Write
-from tilefoundry._jit.graph.windows import ALIGNMENT, matrix_window, swizzle_for
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Guard, Index, Var
 from tilefoundry._jit.layouts.mesh import Mesh
 from tilefoundry._jit.layouts.placement import Placement, Storage
+from tilefoundry._jit.placed.engine import SPARE_BYTES, drained
+from tilefoundry._jit.placed.steps import Arguments, Fetch, Home, Placed, Repeat, Step, Sweep, Write
+from tilefoundry._jit.placed.windows import ALIGNMENT, matrix_window, swizzle_for
 from tilefoundry._jit.products.operands import swapped
 from tilefoundry._jit.regions.placing import Spread, place
 from tilefoundry._jit.schedules.canonical import Canonical, Tile

@@ -3,11 +3,11 @@
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Node
-from tilefoundry._jit.graph.placed import Home, Placed, bank_padding
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Var, ceil_div
 from tilefoundry._jit.layouts.mesh import Mesh, MeshAxis
 from tilefoundry._jit.layouts.placement import Factor, Placement, Storage, across
+from tilefoundry._jit.placed.steps import Home, Placed, bank_padding
 from tilefoundry._jit.schedules import tiling
 from tilefoundry._jit.schedules.canonical import Canonical
 from tilefoundry._jit.target import Target

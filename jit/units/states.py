@@ -57,10 +57,6 @@ def _owners(state: State) -> dict[MeshAxis, Expr]:
     return {split.axis: split.owner for split in state.splits}
 
 
-def _rebinds(node: Node) -> bool:
-    return node.kind is Kind.UPDATE and node.detail.rebinds
-
-
 def moved(splits: Iterable[Split], shape: Shape, index: Index) -> list[Split]:
     """The splits of an array of `shape`, for a view of it."""
     return [s._replace(owner=ix.compose((s.owner,), shape, index)[0]) for s in splits]
@@ -134,14 +130,14 @@ class States:
         unsettled -= {s.axis for s, is_open in splits if not is_open and own.get(s.axis) == s.owner}
         if node.kind is Kind.LOOP or (node.kind is Kind.RESHARD and all(node.detail.factors)):
             unsettled = set()
-        elif (last := self._last.get(node)) and _rebinds(last):
+        elif (last := self._last.get(node)) and last.rebinds:
             first = _owners(sources[node.inputs[0]])
             later = _owners(self.seen_from(last, last.inputs[1]))
             unsettled |= {axis for axis in own if first.get(axis) != later.get(axis)}
         self._unsettled[node] = unsettled
-        operands = node.inputs[: 2 if _rebinds(node) else 3]
+        operands = node.inputs[: 2 if node.rebinds else 3]
         varying = {axis for source in operands for axis in sources[source].varying}
-        varying |= set() if _rebinds(node) else named_axes(node, node.expressions)
+        varying |= set() if node.rebinds else named_axes(node, node.expressions)
         acting = self.domain(node) if node.kind is Kind.UPDATE else self.of[node]
         for axis in unsettled & varying & _owners(acting).keys():
             raise BadValueError(

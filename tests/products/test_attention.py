@@ -151,3 +151,17 @@ def test_what_is_not_finite_under_a_mask_gives_numpys_nans(run, function, spoilt
     with np.errstate(invalid="ignore"):
         expected = function(*(x.astype("f8") for x in arrays))
     np.testing.assert_allclose(run(function, *arrays).astype("f8"), expected, atol=2e-2)
+
+
+@pytest.mark.parametrize("rounded", ["weights", "product"])
+def test_a_rounding_to_8_bits_is_kept(rounded):
+    def attend(q):
+        def round_if(what, x):
+            return x.astype(tf.float8_e4m3fn).astype("f4") if what == rounded else x
+
+        e = np.exp(q @ q.T)
+        return round_if("product", round_if("weights", e) @ q) / e.sum(-1, keepdims=True)
+
+    assert (
+        "attention" not in str(tf.jit(attend).lower(np.zeros((256, 64), "f4"))).partition("\n")[2]
+    )

@@ -13,11 +13,11 @@ from tilefoundry._jit.backends.simulator.machine import Hazard, Observer, Simula
 from tilefoundry._jit.dtypes import NDArray
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.graph.node import Node, loaded_variable, memory_of, open_axes
-from tilefoundry._jit.graph.placed import Reduce, Sweep, Write, flattened
 from tilefoundry._jit.graph.reference import over
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.placement import Placement
+from tilefoundry._jit.placed.steps import Reduce, Sweep, Write, flattened
 from tilefoundry._jit.plan import Launch
 from tilefoundry._jit.target import Target
 from tilefoundry.checking.report import Fault, Unit

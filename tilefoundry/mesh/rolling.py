@@ -177,7 +177,7 @@ def settle(trace: Trace, trips: list[Trip], rolls: bool) -> None:
     nodes, new = ordered(roots, stop=lambda n: is_older(n) or n in initials), dict[Node, Node]()
     carried = [node for node in nodes if node in initials]
     if body and not body.condition:  # what every trip assigns before reading needs no first value
-        read = {x for node in nodes for x in node.inputs[_rebinds(node) :]}
+        read = {x for node in nodes for x in node.inputs[node.rebinds :]}
         initials |= dict.fromkeys(rebound - read)
     for node in nodes:
         if is_older(node) or node in new:
@@ -221,14 +221,10 @@ def _carries(
         return unchanged | {marker: build.version(Kind.CARRY, x) for marker, x in bases.items()}
 
 
-def _rebinds(node: Node) -> bool:
-    return node.kind is Kind.UPDATE and node.detail.rebinds
-
-
 def _base(version: Node, base: Node, rebound: set[Node]) -> Node:
     """The memory that `version` overwrites, now that the markers are gone."""
     was = version.inputs[0]
-    if was in rebound and not _rebinds(version):
+    if was in rebound and not version.rebinds:
         return build.copy(base)
     is_marker = was.kind is Kind.CARRY and base.kind is not Kind.CARRY
     return build.owned(base, current_origin().scope) if is_marker else base

@@ -10,6 +10,7 @@ from tilefoundry._jit.dtypes import BOOL, NDArray
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Fault, Kind, Node, ordered
 from tilefoundry._jit.layouts.index import Expr, Var, as_expr, unproven
+from tilefoundry._jit.ops.linear import comparison, linear_form
 from tilefoundry._jit.units import tables
 from tilefoundry.tracing.conditions import Condition
 from tilefoundry.tracing.memory import snapshot
@@ -89,24 +90,13 @@ class Forms:
         return self._opaque.setdefault(key, Var(f"{_OPAQUE}{len(self._opaque)}", lo, hi)).expr
 
 
-def _linear(op: str, a: Expr, b: Expr | None = None, *_: Expr) -> Expr | None:
-    if b is None:
-        return {"cast": a, "positive": a, "negative": a * -1}.get(op)
-    number, difference = None if b.terms else b.const, a - b
-    match op:
-        case "add" | "subtract":
-            return a + b if op == "add" else difference
-        case "multiply" if number is not None or not a.terms:
-            return b * a.const if number is None else a * number
-        case "floor_divide" | "remainder" if number is not None and number > 0:
-            return a // number if op == "floor_divide" else a % number
-        case "left_shift" | "right_shift" if number is not None and 0 <= number < 63:
-            return a * (1 << number) if op == "left_shift" else a // (1 << number)
-        case "bitwise_and" if number is not None and number >= 0 and number & (number + 1) == 0:
-            return a % (number + 1)
-        case "minimum" | "maximum" if is_affine(difference) and difference.lo * difference.hi >= 0:
-            return a if (difference.hi <= 0) == (op == "minimum") else b
-    return None
+def _linear(op: str, a: Expr, *others: Expr) -> Expr | None:
+    if op not in ("minimum", "maximum"):
+        return linear_form(op, a, *others)
+    difference = a - others[0]
+    if not is_affine(difference) or difference.lo * difference.hi < 0:
+        return None
+    return a if (difference.hi <= 0) == (op == "minimum") else others[0]
 
 
 def condition_of(trace: Trace, node: Node) -> Condition:
@@ -136,14 +126,7 @@ def _comparison(forms: Forms, node: Node) -> list[Expr]:
     if node.kind is not Kind.MAP or len(node.inputs) != 2 or node.inputs[0].dtype.kind not in "iu":
         return []
     excess = forms.of(node.inputs[0]) - forms.of(node.inputs[1])
-    guards = {
-        "greater_equal": [excess],
-        "greater": [excess - 1],
-        "less_equal": [excess * -1],
-        "less": [-1 - excess],
-        "equal": [excess, excess * -1],
-    }
-    return guards.get(node.detail, []) if is_affine(excess) else []
+    return list(comparison(node.detail, excess)) if is_affine(excess) else []
 
 
 def table(trace: Trace, node: Node, now: bool = False) -> NDArray | None:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from tilefoundry._jit.graph.node import Kind, Node, memory_of
-from tilefoundry._jit.graph.placed import Drain, Fetch, Home, Sweep, Write
-from tilefoundry._jit.graph.windows import ALIGNMENT, source_of, swizzle_for, window
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.mesh import only_first
 from tilefoundry._jit.layouts.placement import Factor, Placement, Storage
+from tilefoundry._jit.placed.steps import Drain, Fetch, Home, Sweep, Write
+from tilefoundry._jit.placed.windows import ALIGNMENT, source_of, swizzle_for, window
 
 SPARE_BYTES = 2048  # of shared memory, for barriers and exchanges
 MOST_BOX_ROWS = 256

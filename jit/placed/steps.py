@@ -9,13 +9,13 @@ from typing import NamedTuple, TypeAlias
 
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.graph.node import Kind, Node, Parameter, Store, listing, memory_of
-from tilefoundry._jit.graph.windows import Window
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.fragments import operand_placements
 from tilefoundry._jit.layouts.index import Guard, Index, Var
 from tilefoundry._jit.layouts.mesh import Mesh
 from tilefoundry._jit.layouts.placement import Placement, Storage
 from tilefoundry._jit.layouts.tiled_mma import TiledMma
+from tilefoundry._jit.placed.windows import Window
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""One kernel as steps with placements: where schedules and meshes meet the lowering."""
