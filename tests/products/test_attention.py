@@ -162,6 +162,5 @@ def test_a_rounding_to_8_bits_is_kept(rounded):
         e = np.exp(q @ q.T)
         return round_if("product", round_if("weights", e) @ q) / e.sum(-1, keepdims=True)
 
-    assert (
-        "attention" not in str(tf.jit(attend).lower(np.zeros((256, 64), "f4"))).partition("\n")[2]
-    )
+    plan = tf.jit(attend).lower(np.zeros((256, 64), "f4"))
+    assert not any(k.placed.schedule.startswith("attention") for k in plan.kernels)
