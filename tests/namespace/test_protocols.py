@@ -69,6 +69,6 @@ def test_pickling(protocol):
 
 
 def test_another_librarys_ufunc_is_not_called_numpys():
-    expit = pytest.importorskip("scipy.special").expit
-    with pytest.raises(tf.UnsupportedError, match=r"^the ufunc expit is not supported"):
-        tf.jit(lambda x: expit(x), backend="reference")(np.ones(2))
+    gamma = pytest.importorskip("scipy.special").gamma
+    with pytest.raises(tf.UnsupportedError, match=r"^the ufunc gamma is not supported"):
+        tf.jit(lambda x: gamma(x), backend="reference")(np.ones(2))

@@ -15,6 +15,7 @@ from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.registry import aliasing, implements, operation, outside, unsupported
 from tilefoundry.tracing.scalars import concrete, pinned
+from tilefoundry.tracing.trust import scipy_name
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _REDUCTIONS: dict[Any, Any] = {
@@ -117,6 +118,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) ->
         inputs, method = (a[(..., *(None,) * b.ndim)], b), "__call__"
     if method == "__call__" and ufunc in DISPATCH:
         return DISPATCH[ufunc](*inputs, **options)
+    if ours := DISPATCH.get(scipy_name(ufunc) if method == "__call__" else getattr(ufunc, method)):
+        return ours(*inputs, **options)
     what = f"np.{name}" if getattr(np, name, None) is ufunc else f"the ufunc {name}"
     what += f".{method}" * (method != "__call__")
     if extra := options.keys() - {"out", "where", "dtype", "casting"}:

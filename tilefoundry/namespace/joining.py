@@ -8,11 +8,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tilefoundry._jit.errors import BadTypeError, BadValueError
-from tilefoundry._jit.graph import build
-from tilefoundry._jit.layouts import index as ix
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import shape_of
+from tilefoundry.namespace.derived import derived, numeric
 from tilefoundry.namespace.elementwise import check_cast, delivered_whole
 from tilefoundry.namespace.registry import aliasing, implements, outside
 from tilefoundry.tracing.geometry import memory_order
@@ -91,26 +90,32 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return result
 
 
-@implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    a, widths = p.as_array(array), np.asarray(pinned(pad_width))
-    if mode != "constant" or np.ndim(constant_values) or not a.ndim:
-        options = {"constant_values": constant_values} if mode == "constant" else {}
-        return outside(np.pad, (a, widths, mode), options, "np.pad with anything but one constant")
-    if widths.dtype.kind != "i":
-        raise BadTypeError("`pad_width` must be of integral type.")
-    if (widths < 0).any():
-        raise BadValueError("index can't contain negative values")
-    before, after = np.broadcast_to(widths, (a.ndim, 2)).T.tolist()
-    order = tuple(range(a.ndim))[:: -1 if a._geometry.ghost().flags.fnc else 1]
-    shape = tuple(map(sum, zip(before, a.shape, after, strict=True)))
-    at = tuple(i - n for i, n in zip(ix.identity(shape), before, strict=True))
-    padded = build.broadcast(p.read(p.converted(constant_values, a.dtype)), shape)
-    if a.size:
-        inside = (*at, *(n - 1 - i for n, i in zip(a.shape, at, strict=True)))
-        exists = build.all_of(build.holds(c, shape) for c in ix.unproven(inside) or [ix.ZERO])
-        padded = build.where(exists, build.view(p.read(a), shape, at), padded)
-    return p.fresh(build.transpose(padded, order), order)
+@derived(np.append, only_moves=True)
+def append(arr: Any, values: Any, axis: int | None = None) -> Any:
+    return concatenate([numeric(arr), numeric(values)], axis)
+
+
+@derived(np.block, only_moves=True)
+def block(arrays: Any) -> Any:
+    def survey(item: Any) -> tuple[int, int]:
+        """How deep the lists nest, and the most axes of an array in them."""
+        if type(item) is tuple:
+            raise BadTypeError("only lists can be used to arrange blocks, not tuples")
+        if type(item) is not list:
+            return 0, numeric(item).ndim
+        found = list(map(survey, item))
+        if len({depth for depth, _ in found}) != 1:
+            raise BadValueError("the lists must be equally deep, and none can be empty")
+        return found[0][0] + 1, max(rank for _, rank in found)
+
+    def joined(item: Any, depth: int) -> Any:
+        if depth:
+            return concatenate([joined(part, depth - 1) for part in item], -depth)
+        array = numeric(item)
+        return array[(*[None] * (max(levels, rank) - array.ndim), ...)]
+
+    levels, rank = survey(arrays)
+    return joined(arrays, levels) if levels else np.copy(arrays)
 
 
 @implements(np.tile)
@@ -140,11 +145,15 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
 
 
 @aliasing(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     a = p.as_array(a)
     if n < 0:
         raise BadValueError(f"order must be non-negative but got {n}")
     axis = normalize_axis_index(operator.index(axis), a.ndim)
+    if n and (prepend is not None or append is not None):
+        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        pieces = [p.as_array(x) for x in (prepend, a, append) if x is not None]
+        a = concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in pieces], axis)
     step = np.not_equal if a.dtype == bool else np.subtract
     for _ in range(n):
         a = step(a[_along(axis, 1, None)], a[_along(axis, None, -1)])

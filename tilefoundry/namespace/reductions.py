@@ -14,6 +14,7 @@ from tilefoundry._jit.dtypes import BOOL, DType
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.derived import Unhandled, derived, numeric
 from tilefoundry.namespace.elementwise import (
     as_destination,
     as_mask,
@@ -22,7 +23,7 @@ from tilefoundry.namespace.elementwise import (
     delivered_whole,
     select,
 )
-from tilefoundry.namespace.registry import implements, operation, unsupported
+from tilefoundry.namespace.registry import implements, operation
 from tilefoundry.tracing.scalars import pinned
 
 
@@ -224,32 +225,41 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
     return sum_(np.diagonal(p.as_array(a), offset, axis1, axis2), -1, dtype)
 
 
-@implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x, ord, axis = p.as_array(x), pinned(ord), pinned(axis)
-    x = x if dtypes.kind(x.dtype) == "f" else p.cast(x, dtypes.F64)
-    axes, dtype = _ask(np.sum, x, axis)
-    size = np.abs(p.converted(x, dtypes.widened(dtype)))
-    if (ord is None and (axis is None or len(axes) <= 2)) or (ord, len(axes)) in (
-        (2, 1),
-        ("fro", 2),
-    ):
-        result = np.sqrt(sum_(size * size, axes, keepdims=True))
-    elif len(axes) != 1 or isinstance(ord, str):
-        raise unsupported(f"np.linalg.norm with ord={ord!r} over {len(axes)} axes")
-    elif abs(ord) == np.inf:
-        result = (
-            max_(size, axes, keepdims=True, initial=0)
-            if ord > 0
-            else min_(size, axes, keepdims=True)
-        )
-    else:
-        result = (
-            sum_(size**ord, axes, keepdims=True) ** (1 / ord)
-            if ord
-            else count_nonzero(size, axes, keepdims=True)
-        )
-    return _finished(result, axes, dtype, keepdims, None)
+def log_sum_exp(a: Any, axis: Any, keepdims: bool) -> Any:
+    """Of floats. The largest terms are counted apart, so that `log1p` keeps the small ones."""
+    axes, dtype = _ask(np.max, a, axis)
+    a = p.converted(a, dtypes.widened(dtype))
+    most = max_(a, axes, keepdims=True)
+    ties = p.converted(sum_(a == most, axes, keepdims=True), a.dtype)
+    rest = sum_(select(a == most, 0, np.exp(a - most)), axes, keepdims=True)
+    return _finished(np.log1p(rest / ties) + np.log(ties) + most, axes, dtype, keepdims, None)
+
+
+@derived(np.logaddexp.reduce)
+def _reduce_logaddexp(array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    a = numeric(array)
+    if a.dtype.kind != "f" or not a.size:
+        raise Unhandled("of integers or an empty array")
+    return log_sum_exp(a, axis, keepdims)
+
+
+@derived(np.logical_xor.reduce)
+def _parity(array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+    return count_nonzero(array, axis, keepdims=keepdims) & 1 == 1
+
+
+def _of_booleans(ufunc: np.ufunc, logical: Callable[..., Any]) -> None:
+    @derived(ufunc.reduce)
+    def reduction(array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+        a = numeric(array)
+        if a.dtype != BOOL:
+            raise Unhandled(f"in {a.dtype}")
+        return logical(a, axis, keepdims=keepdims)
+
+
+_of_booleans(np.bitwise_and, all_)
+_of_booleans(np.bitwise_or, any_)
+_of_booleans(np.bitwise_xor, _parity)
 
 
 @operation

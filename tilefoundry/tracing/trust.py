@@ -76,6 +76,13 @@ def is_library(module: Any) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
 
 
+def scipy_name(thing: Any) -> str | None:
+    """The full name of a function of `scipy.special`, whose ufuncs do not know their module."""
+    name = thing.__name__ if type(thing) in (np.ufunc, FunctionType) else ""
+    is_theirs = name and getattr(sys.modules.get("scipy.special"), name, None) is thing
+    return f"scipy.special.{name}" if is_theirs else None
+
+
 def is_users(thing: Any) -> bool:
     """For a module, a class or a function. A function is judged by the globals that it runs in."""
     name = thing.__globals__.get("__name__") if isinstance(thing, FunctionType) else None

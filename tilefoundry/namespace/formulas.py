@@ -1,0 +1,63 @@
+"""Elementwise functions that are short formulas over the ufuncs."""
+
+from typing import Any
+
+import numpy as np
+
+from tilefoundry._jit.dtypes import BOOL
+from tilefoundry._jit.errors import BadTypeError, BadValueError
+from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.creation import full, zeros_like
+from tilefoundry.namespace.derived import derived, numeric
+from tilefoundry.namespace.elementwise import check_cast, loop_types, select
+
+
+@derived(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    x = numeric(x)
+    y = zeros_like(x)
+    for coefficient in numeric(p):
+        y = y * x + coefficient
+    return y
+
+
+@derived(np.sinc)
+def sinc(x: Any) -> Any:
+    angle = np.pi * numeric(x)
+    angle = select(angle, angle, np.finfo(angle.dtype).eps)
+    return np.sin(angle) / angle
+
+
+@derived(np.select)
+def select_first(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise BadValueError("there must be as many cases as conditions, and at least one")
+    conditions = list(map(numeric, condlist))
+    if any(condition.dtype != BOOL for condition in conditions):
+        raise BadTypeError("invalid entry in condlist: should be boolean ndarray")
+    choices = [x if p.is_weak(x) else numeric(x) for x in (*choicelist, default)]
+    dtype = p.result_type(*choices)
+    *cases, default = map(p.as_array, choices)  # from here on, Python's numbers are not weak
+    result = p.cast(default, dtype)
+    for condition, case in zip(conditions[::-1], cases[::-1], strict=True):
+        check_cast(case.dtype, dtype, "same_kind")
+        result = select(condition, p.converted(case, dtype), result)
+    return full(result.shape, result)
+
+
+@derived(np.isposinf)
+def isposinf(x: Any) -> Any:
+    return numeric(x) == np.inf
+
+
+@derived(np.isneginf)
+def isneginf(x: Any) -> Any:
+    return numeric(x) == -np.inf
+
+
+@derived(np.modf)
+def modf(x: Any, /) -> tuple[Any, Any]:
+    x = numeric(x)
+    x = p.converted(x, loop_types(np.modf, [x], None, "same_kind")[0])
+    whole = np.trunc(x)
+    return np.copysign(select(np.isinf(x), 0, x - whole), x), whole
