@@ -235,6 +235,8 @@ class Watcher:
         if isinstance(value, type) and trust.is_users(value):
             self.untraced.guard_class(value)
             return value
+        if type(value) is FunctionType and (ours := DISPATCH.get(trust.scipy_name(value))):
+            return update_wrapper(partial(ours), value, updated=())
         pure = callable(value) and trust.is_pure(value)
         if not pure:
             named = isroutine(value) or isinstance(value, type)
