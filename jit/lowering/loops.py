@@ -8,8 +8,17 @@ from typing import TypeAlias
 
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
-from tilefoundry._jit.layouts.index import Expr, Guard, Var, as_expr, ceil_div, counter, unproven
-from tilefoundry._jit.layouts.placement import Placement, Point
+from tilefoundry._jit.layouts.index import (
+    Expr,
+    Guard,
+    Var,
+    as_expr,
+    ceil_div,
+    counter,
+    unproven,
+    variables,
+)
+from tilefoundry._jit.layouts.placement import Placement, Point, Storage
 
 # A serial sum this long loses no more than NumPy's pairwise one does.
 BLOCK = 16
@@ -53,6 +62,29 @@ def _stretches(var: Var, guard: Guard) -> list[tuple[int, int]]:
     return [(a, b) for a, b in ((0, start), (start, stop), (stop, var.extent)) if a < b]
 
 
+def _share_guarded_loads(body: list[ir.Statement]) -> list[ir.Statement]:
+    """Makes each guarded load that no trip changes once. NVRTC does so only for unguarded ones."""
+    written = {buffer for buffer, writes in ir.touched(body) if writes}
+    nested = [statement for _, statement in ir.walk(body)]
+    varying = {s.var for s in nested if isinstance(s, ir.Let | ir.Loop)}
+    first: dict[ir.Access, ir.Load] = {}
+
+    def is_invariant(access: ir.Access) -> bool:
+        is_constant = access.buffer.storage is Storage.GMEM and access.buffer not in written
+        return is_constant and not varying & variables((access.offset, *access.guard))
+
+    def shared(s: ir.Statement) -> list[ir.Statement]:
+        if isinstance(s, ir.Loop) and not s.guard:
+            return [replace(s, body=[kept for inner in s.body for kept in shared(inner)])]
+        if not (isinstance(s, ir.Load) and s.access.guard and is_invariant(s.access)):
+            return [s]
+        earliest = first.setdefault(s.access, s)
+        return [] if earliest is s else [ir.Compute(s.result, "copy", (earliest.result,))]
+
+    rest = [kept for statement in body for kept in shared(statement)]
+    return [*first.values(), *rest]
+
+
 def nest(
     builder: Builder,
     point: Point,
@@ -88,4 +120,7 @@ def nest(
                 with block():
                     loop(as_expr(stop - rest), rest)
 
-    descend(point, [var for var in counters if var.extent > 1])
+    before, loops = len(builder.body), [var for var in counters if var.extent > 1]
+    descend(point, loops)
+    if unrolls and loops:
+        builder.body[before:] = _share_guarded_loads(builder.body[before:])

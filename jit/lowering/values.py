@@ -130,6 +130,7 @@ class Values:
     def _load(self, buffer: ir.Buffer, offset: Expr, guard: Guard, exact: bool) -> Value:
         """Unless `exact`, masked lanes may read any element, which keeps an edge vector whole."""
         inside = lane_free(unproven((offset, buffer.size - 1 - offset)))
-        if not exact:
-            guard = tuple(c for c in guard if ir.lanes_of(c) == 1) if inside else ()
+        if not exact:  # and a condition on other variables would tie the load to their loops
+            own = (c for c in guard if ir.lanes_of(c) == 1 and c.variables <= offset.variables)
+            guard = tuple(own) if inside else ()
         return self.builder.load(buffer, offset, guard + inside)

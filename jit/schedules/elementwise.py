@@ -1,12 +1,14 @@
 """No reduction: CTAs take tiles of rows and columns, and threads take aligned vectors."""
 
+from math import gcd
+
 from tilefoundry._jit.fusion.group import Group, extent
-from tilefoundry._jit.layouts.index import ceil_div
+from tilefoundry._jit.layouts.index import ZERO, axis_vars, ceil_div
 from tilefoundry._jit.layouts.mesh import Mesh
 from tilefoundry._jit.layouts.placement import Factor, Placement, across
 from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.schedules import tiling
-from tilefoundry._jit.schedules.canonical import Canonical, contiguous_suffix
+from tilefoundry._jit.schedules.canonical import Canonical, contiguous_suffix, is_load
 from tilefoundry._jit.target import Target
 
 _CPU_CHUNK = 1 << 13
@@ -41,13 +43,27 @@ def _on_gpu(canonical: Canonical, target: Target) -> Placed:
     wanted = min(
         tiling.steps_wanted(rows * vectors), max(1, _MOST_LOADS_IN_FLIGHT // (len(loads) or 1))
     )
-    chunks = ceil_div(vectors, tiling.THREADS * wanted)
-    threads, steps = tiling.threads_and_steps(ceil_div(vectors, chunks), wanted, tiling.THREADS)
+    # An operand common to the rows is misaligned in shifted ones, and is read lane by lane. So a
+    # thread goes down rows that have the same shift, and reads it once.
+    goes_down = shift != ZERO and 1 < wanted <= rows // (8 * lanes) and _has_common_row(canonical)
+    wanted_along = 1 if goes_down else wanted
+    chunks = ceil_div(vectors, tiling.THREADS * wanted_along)
+    threads, steps = tiling.threads_and_steps(
+        ceil_div(vectors, chunks), wanted_along, tiling.THREADS
+    )
     together = min(rows, tiling.THREADS // threads)
     repeats = max(1, wanted // steps)
-    mesh = Mesh.of((ceil_div(rows, together * repeats), chunks), (together, threads))
-    block, chunk, row, thread = mesh.axes
-    down = (across(block), Factor(repeats), across(row))
+    phases = lanes // gcd(lanes, together) if goes_down else 1
+    blocks = ceil_div(rows, together * repeats * phases)
+    mesh = Mesh.of((blocks, phases, chunks), (together, threads))
+    block, phase, chunk, row, thread = mesh.axes
+    down = (across(block), Factor(repeats), across(phase), across(row))
     along = (across(chunk), Factor(steps), across(thread), Factor(lanes))
     placement = Placement(mesh, canonical.shape, (down, along), shift)
     return canonical.placed("elementwise", placement, loads if steps * repeats > 1 else set())
+
+
+def _has_common_row(canonical: Canonical) -> bool:
+    row, column = axis_vars(canonical.shape)
+    used = (canonical.address_of(node).variables for node in filter(is_load, canonical.nodes))
+    return any(column in variables and row not in variables for variables in used)
