@@ -38,11 +38,15 @@ SHORT_NAME = {dtype: name for name, dtype in BY_SHORT_NAME.items()}
 _CANONICAL = {dtype: dtype for dtype in SHORT_NAME}
 
 
+class UnsupportedDtypeError(BadTypeError):
+    """Kernels cannot compute with it."""
+
+
 def supported(dtype: DType) -> DType:
     """The one spelling of `dtype` that the compiler uses."""
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
     if native not in _CANONICAL:
-        raise BadTypeError(
+        raise UnsupportedDtypeError(
             f"dtype {dtype} is not supported",
             "Use bool, an integer type, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32 "
             "or float64.",

@@ -199,7 +199,7 @@ class Array(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'Array' object has no attribute {name!r}")
-        raise UnsupportedError(f"the array attribute {name!r} is not supported")
+        return DISPATCH["attribute"](self, name)
 
     __bool__, __index__, __str__ = _reading(bool), _reading(operator.index), _reading(str)
     __int__, __float__, __complex__ = _reading(int), _reading(float), _reading(complex)

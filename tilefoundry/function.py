@@ -14,23 +14,30 @@ from typing import Any
 from tilefoundry import annotations as annotated
 from tilefoundry._jit.backends.select import BACKENDS, target_of
 from tilefoundry._jit.errors import BadTypeError, BadValueError
+from tilefoundry._jit.graph.node import Graph
 from tilefoundry._jit.layouts.mesh import Topology
 from tilefoundry._jit.plan import Plan, make_plan
 from tilefoundry._jit.target import target_named
 from tilefoundry.interop import library_of
 from tilefoundry.tracing.guards import MISS
 from tilefoundry.tracing.launcher import Launcher
+from tilefoundry.tracing.pace import History, Pace, RunsUndecorated
 from tilefoundry.tracing.trace import Options, Trace, active_trace
 from tilefoundry.tracing.watcher import NeedsPlainNumbers, Watcher
 
 _MOST_SHAPES = 1024
 _MOST_LAUNCHERS_FOR_SHAPES = 64
+_UNDECORATED = "A call runs undecorated, in NumPy, because {}."
 
 Guarded = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 
 def _never(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return MISS
+
+
+def _shapes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+    return tuple(argument.shape for argument in (*args, *kwargs.values()) if library_of(argument))
 
 
 class Function:
@@ -52,6 +59,7 @@ class Function:
         self._recent: Guarded = _never
         self._was_kept = True  # the last trace, which foretells the next
         self._launchers: OrderedDict[Hashable, tuple[Guarded, ...]] = OrderedDict()
+        self._histories: dict[Hashable, History] = {}  # of the calls whose traces were not kept
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = active_trace()
@@ -90,19 +98,35 @@ class Function:
         return self._annotations.evaluated().get(parameter)
 
     def lower(self, /, *args: Any, target: str = "sm_90a", **kwargs: Any) -> Plan:
-        """The plan for these arguments, with no GPU needed. `target="auto"` is what a call uses."""
-        launcher, _ = self._trace(args, kwargs, may_run=False)
-        launcher.trace.release()
-        choice = launcher.choice
-        plan = make_plan(
-            launcher.graph,
-            target_of(choice) if target == "auto" else target_named(target),
-            choice.strict,
-        )
+        """The plan for these arguments, with no GPU needed. `target="auto"` is what a call uses.
+
+        A function in pieces must run to show them. What it writes to arrays is then put back.
+        """
+        watchers: list[Watcher] = []
+        history = self._histories.get(_shapes(args, kwargs))
+        try:
+            launcher, _ = self._trace(args, kwargs, watchers, history, may_run=False)
+        except RunsUndecorated as signal:
+            nowhere = target_named("cpu" if target == "auto" else target)
+            return Plan(Graph(self.name, (), (), ()), nowhere, (), (_UNDECORATED.format(signal),))
+        finally:
+            for watcher in watchers:
+                watcher.trace.release()
+        trace, choice = launcher.trace, launcher.choice
+        assert trace.rehearsal
+        machine = target_of(choice) if target == "auto" else target_named(target)
+        pieces = {graph.fingerprint(): graph for graph in trace.rehearsal.graphs}
+        plans = [make_plan(g, machine, choice.strict) for g in (*pieces.values(), launcher.graph)]
         notes = [f"A call runs on the {choice.backend} back end: {choice.reason}."]
-        if reason := launcher.trace.uncached_because:
+        if why := next((w.left_because for w in watchers if w.left_because), ""):
+            notes = [_UNDECORATED.format(why), "What follows is what tracing it would give."]
+        elif why := trace.pace.verdict():
+            notes.append(f"Later calls run undecorated, in NumPy, because {why}.")
+        if reason := trace.uncached_because:
             notes.append(f"It is traced on every call, because it {reason}.")
-        return replace(plan, notes=(*notes, *launcher.trace.notes, *plan.notes))
+        notes += [*trace.notes, *(note for plan in plans for note in plan.notes)]
+        steps = tuple(step for plan in plans for step in plan.steps)
+        return replace(plans[-1], steps=steps, notes=tuple(notes))
 
     def inlined(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Runs the stand-in of this function as part of the active trace."""
@@ -118,33 +142,66 @@ class Function:
         return result
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        shapes = tuple(
-            argument.shape for argument in (*args, *kwargs.values()) if library_of(argument)
-        )
+        shapes = _shapes(args, kwargs)
         known = self._launchers.get(shapes, ())
         for guarded in known:
             if (result := guarded(args, kwargs)) is not MISS:
                 self._recent = guarded
                 return result
-        launcher, ending = self._trace(args, kwargs)
-        lines = launcher.lines() + ending
-        self._was_kept = not launcher.trace.uncached_because
-        if not launcher.trace.uncached_because:
-            self._recent = launcher.guarded(lines)
-            self._launchers[shapes] = (self._recent, *known[: _MOST_LAUNCHERS_FOR_SHAPES - 1])
-            if len(self._launchers) > _MOST_SHAPES:
-                with suppress(KeyError):
-                    self._launchers.popitem(last=False)
+        watchers: list[Watcher] = []
+        history = self._histories.get(shapes) or History()
+        try:
+            launcher, ending = self._trace(args, kwargs, watchers, history)
+        except RunsUndecorated:
+            trace = watchers[-1].trace
+            call = f"return {trace.guards.names.name(self.__wrapped__)}(*args, **kwargs)"
+            self._keep(shapes, trace.guards.before([call]))
+            trace.release()
+        else:
+            return self._launch(launcher, ending, shapes)
+        return self.__wrapped__(*args, **kwargs)
+
+    def _launch(self, launcher: Launcher, ending: list[str], shapes: Hashable) -> Any:
+        trace, lines = launcher.trace, launcher.lines() + ending
+        if not trace.uncached_because:
+            self._keep(shapes, trace.guards.before(lines))
+        else:
+            if len(self._histories) > _MOST_SHAPES:
+                self._histories.clear()
+            self._histories[shapes] = trace.pace.history
+            self._was_kept = trace.pace.conclude()
         try:
             return launcher.run(lines)
         finally:
-            launcher.trace.release()
+            trace.release()
+
+    def _keep(self, shapes: Hashable, guarded: Guarded) -> None:
+        self._recent, self._was_kept = guarded, True
+        known = self._launchers.get(shapes, ())
+        self._launchers[shapes] = (guarded, *known[: _MOST_LAUNCHERS_FOR_SHAPES - 1])
+        if len(self._launchers) > _MOST_SHAPES:
+            with suppress(KeyError):
+                self._launchers.popitem(last=False)
 
     def _trace(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], may_run: bool = True
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        watchers: list[Watcher],
+        history: History | None,
+        may_run: bool = True,
     ) -> tuple[Launcher, list[str]]:
+        """Adds the watcher of each attempt to `watchers`."""
+        is_plain = self.options == Options() and not self._annotations.evaluated()
+
         def start(symbolic: bool) -> Watcher:
-            return Watcher(Trace(self.name, self.options, may_run), symbolic and self._was_kept)
+            trace = Trace(self.name, self.options, may_run)
+            trace.pace = Pace(history)
+            watchers.append(watcher := Watcher(trace, symbolic and self._was_kept))
+            if is_plain:
+                trace.held.append(watcher.call)
+                watcher.call += self.__wrapped__, args, kwargs
+            return watcher
 
         return self.watched(start, args, kwargs)
 
@@ -217,8 +274,8 @@ def jit(
 ) -> Any:
     """Compiles a NumPy function on its first call with each set of shapes.
 
-    `backend` is "auto", "cuda", "cpu", "reference" or "simulator". With `strict`, a function that
-    would have to be traced on every call is an error.
+    `backend` is "auto", "cuda", "cpu", "reference" or "simulator". With `strict`, a fallback to
+    NumPy is an error, and so is anything else that would need a trace on every call.
 
     >>> import numpy as np
     >>> @jit

@@ -11,20 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from tilefoundry._jit.backends.host_memory import address_of, array_at
 from tilefoundry._jit.dtypes import NDArray
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Graph, Node, listing, memory_of
 from tilefoundry.array import Array
 from tilefoundry.checking import naming
-from tilefoundry.checking.criteria import bits
 from tilefoundry.function import Function
-from tilefoundry.interop.library import Described
-from tilefoundry.interop.owned import Owned
 from tilefoundry.tracing.geometry import Geometry, memory_order
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.memory import Span
+from tilefoundry.tracing.rehearsal import contents
 from tilefoundry.tracing.trace import Trace
 from tilefoundry.tracing.watcher import Watcher
 
@@ -78,11 +75,11 @@ def examine_call(
 
 class _Trace(Trace):
     def __init__(self, function: Function, examine: Examine, cleanup: ExitStack) -> None:
-        # Outside a flush it may not run, or an exception would commit what came before it.
         super().__init__(function.name, replace(function.options, backend="reference"), False)
         self.examine, self.cleanup = examine, cleanup
         self.arguments: list[tuple[naming.Path, Array]] = []
         self.returned: Any = None
+        self.in_flush = False
         self.undefined: dict[Node, NDArray] = {}
         self.saved: set[Node] = set()
         self.results: Sequence[Node] = ()
@@ -90,23 +87,20 @@ class _Trace(Trace):
         cleanup.callback(self.release)
 
     def flush(self, reason: str) -> None:
-        live, self.may_run = list(self.temporary), True
+        live, self.masks, self.in_flush = list(self.temporary), (), True
         try:
             super().flush(reason)
         finally:
-            self.may_run = False
+            self.in_flush = False
         for memory, mask in zip(live, self.masks, strict=False):
             if memory.merged and mask.any():
-                self.undefined[memory.merged[0].value] = mask
+                self.undefined[memory.resolve(Geometry.dense(()))[0].value] = mask
 
     def graph(self, results: Sequence[Node]) -> Graph:
         self.results, graph = results, super().graph(results)
-        if self.may_run:
+        if self.in_flush:
             piece = self.piece(graph, is_last=False)
-            for node in {memory_of(write) for write in graph.writes} - self.saved:
-                self.saved.add(node)
-                before = piece.given[graph.parameters.index(node)]
-                self.cleanup.callback(_restore, self.bindings[node], before)
+            self.saved |= {memory_of(write) for write in graph.writes}
             masks = self.examine(piece)
             pairs = zip(graph.parameters, masks, strict=False)
             kept = {n: mask for n, mask in self.undefined.items() if n not in graph.parameters}
@@ -166,12 +160,7 @@ class _Trace(Trace):
             return eval(binding, self.guards.names.values | self.guards.values)
         if not isinstance(binding, Span):
             return binding
-        if binding.gpu is not None:
-            from tilefoundry._cuda_runtime.device import device
-
-            device(binding.gpu).synchronize_all()
-        layout = Described(binding.address, parameter.shape, (1,), parameter.dtype, binding.gpu)
-        return Owned(layout, None).on_host().copy()
+        return contents(binding, parameter.nbytes).view(parameter.dtype)
 
 
 class _Watcher(Watcher):
@@ -189,17 +178,3 @@ class _Watcher(Watcher):
     def finish(self, result: Any) -> tuple[Launcher, list[str]]:
         self.trace.returned = result
         return super().finish(result)
-
-
-def _restore(span: Any, before: NDArray) -> None:
-    if span.gpu is None:
-        now = array_at(span.address, before.dtype, before.shape)
-        np.copyto(now, before, where=bits(now) != bits(before))
-        return
-    from tilefoundry._cuda_runtime import staging
-    from tilefoundry._cuda_runtime.device import device
-
-    gpu = device(span.gpu)
-    gpu.synchronize_all()
-    staging.upload(gpu, span.address, address_of(before), before.nbytes, 0)
-    gpu.synchronize(0)

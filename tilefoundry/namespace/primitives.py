@@ -50,6 +50,7 @@ def read(array: Array) -> Node:
         raise escaped()
     memory, geometry = array._memory.resolve(array._geometry)
     array._trace.refuse_closed(geometry)
+    array._trace.note_work(geometry.size)
     return memory.read(geometry)
 
 

@@ -1,31 +1,43 @@
 """Connects NumPy's functions to ours, inside and outside a trace."""
 
-import gc
 import inspect
-import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from tilefoundry._jit import dtypes
-from tilefoundry._jit.backends.host_memory import address_of
-from tilefoundry._jit.dtypes import NDArray
+from tilefoundry._jit.dtypes import UnsupportedDtypeError
 from tilefoundry._jit.errors import UnsupportedError, located, user_location
 from tilefoundry._jit.graph.node import Origin, originating
 from tilefoundry.array import DISPATCH, TILEFOUNDRY, Array
 from tilefoundry.function import Function
 from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives
-from tilefoundry.tracing.geometry import Geometry
-from tilefoundry.tracing.scalars import Scalar, pinned
+from tilefoundry.namespace.fallback import LackingError
+from tilefoundry.namespace.fallback import lends_memory as lends_memory
+from tilefoundry.namespace.fallback import outside as outside
+from tilefoundry.namespace.fallback import unsupported as unsupported
+from tilefoundry.tracing.scalars import Scalar
 from tilefoundry.tracing.trace import Options, active_trace
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
 _inside_operation = ContextVar("inside_operation", default=False)
+
+# These methods are NumPy's functions of the same name, which we may compile.
+_LIKE_FUNCTIONS = (
+    "argpartition",
+    "argsort",
+    "cumprod",
+    "cumsum",
+    "nonzero",
+    "searchsorted",
+    "take",
+)
+# These concern the array object, which in a fallback is a passing view.
+_OF_THE_OBJECT = ("base", "flags", "resize", "setflags")
 
 
 def operation(function: Implementation) -> Implementation:
@@ -46,7 +58,8 @@ def operation(function: Implementation) -> Implementation:
                 result = function(*args, **kwargs)
         finally:
             _inside_operation.reset(token)
-        if trace.runs_each_operation:
+        trace.pace.count_work(trace.take_work())
+        if trace.runs_each_operation or trace.pace.in_callback:
             trace.flush("shares an array with code that is not traced")
         return result
 
@@ -56,10 +69,59 @@ def operation(function: Implementation) -> Implementation:
 def implements(*theirs: Any) -> Callable[[Implementation], Implementation]:
     def register(function: Implementation) -> Implementation:
         ours = operation(function)
-        DISPATCH.update(dict.fromkeys(theirs, ours))
+        DISPATCH.update({key: _or_outside(key, ours) for key in theirs})
         return ours
 
     return register
+
+
+def _or_outside(theirs: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
+    """`ours`, which leaves to NumPy the arguments, forms and dtypes that it lacks."""
+    if isinstance(theirs, str) and theirs != "ufunc":
+        return ours
+    known = inspect.signature(ours).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in known.values())
+
+    @wraps(ours)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        trace, refusal = active_trace(), None
+        if kwargs and not takes_any and (lacking := kwargs.keys() - known.keys()):
+            what = f"the argument {min(lacking)!r} of {_name_of(theirs)}"
+        elif trace and trace.pace.in_numpy and not any(map(_has_own_operators, args)):
+            what = "the rest of the call"
+        elif _inside_operation.get():
+            return ours(*args, **kwargs)
+        else:
+            try:
+                return ours(*args, **kwargs)
+            except (LackingError, UnsupportedDtypeError) as error:
+                if any(map(_has_own_operators, args)):
+                    raise
+                what = getattr(error, "what", error.cause.removesuffix(" is not supported"))
+                refusal = error.with_traceback(None)
+        if theirs == "ufunc":
+            return outside(getattr(*args[:2]), args[2:], kwargs, what, refusal)
+        # Ours also serves the method, which has more arguments.
+        function = partial(_method_of, "astype") if theirs is np.astype else theirs
+        return outside(function, args, kwargs, what, refusal)
+
+    return dispatch
+
+
+def _has_own_operators(value: Any) -> bool:
+    """`x * value` would be its business, as with a sparse matrix, and not that of the ufunc."""
+    kind = type(value)
+    is_plain = kind in (Array, Scalar, np.ndarray) or issubclass(kind, np.generic)
+    return not is_plain and hasattr(kind, "__array_priority__")
+
+
+def _name_of(function: Any) -> str:
+    module = str(getattr(function, "__module__", None) or "").replace("numpy", "np")
+    return f"{module.partition('._')[0]}.{function.__name__}".lstrip(".")
+
+
+def _method_of(name: str, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(array, name)(*args, **kwargs)
 
 
 def followed(value: Any) -> Any:
@@ -92,132 +154,23 @@ def aliasing(theirs: Any) -> Callable[[Implementation], Implementation]:
     return register
 
 
-def lends_memory(value: Any) -> bool:
-    """Whether NumPy could make a view of `value`, which the trace does not follow."""
-    if issubclass(type(value), Array | Scalar | type | np.generic | bytes):
-        return False
-    try:
-        with memoryview(value):
-            return True
-    except (TypeError, ValueError):
-        return any(hasattr(value, f"__array{kind}__") for kind in ("", "_interface", "_struct"))
-
-
-def unsupported(what: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"{what} is not supported", "Move that step out of the decorated function."
-    )
-
-
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Any function of NumPy's. One that we lack still works on values that no input affects."""
+    """Any function of NumPy's or SciPy's."""
     if function in DISPATCH:
-        known = inspect.signature(DISPATCH[function]).parameters if kwargs else {}
-        lacking = [name for name in kwargs if name not in known]
-        if not lacking or any(p.kind is p.VAR_KEYWORD for p in known.values()):
-            return DISPATCH[function](*args, **kwargs)
-        return outside(
-            function, args, kwargs, f"the argument {lacking[0]!r} of np.{function.__name__}"
-        )
-    module = str(getattr(function, "__module__", None) or "").replace("numpy", "np")
-    return outside(function, args, kwargs, f"{module}.{function.__name__}".lstrip("."))
+        return DISPATCH[function](*args, **kwargs)
+    return outside(function, args, kwargs, _name_of(function))
 
 
-def outside(function: Any, args: Any, kwargs: Any, what: str) -> Any:
-    """Calls the library's own `function`."""
-    replicas: list[_Replica] = []
-    result = _on_replicas(function, args, kwargs, what, replicas)
-    # A view that is still held, say by a matrix or an iterator, would miss later writes.
-    held = [weakref.ref(replica.memory) for replica in replicas]
-    replicas.clear()
-    if any(memory() is not None for memory in held):
-        gc.collect()
-        if any(memory() is not None for memory in held):
-            raise unsupported(f"keeping a view of a traced array through {what}")
-    return result
+def attribute(array: Array, name: str) -> Any:
+    """One of `np.ndarray`'s that `Array` lacks."""
+    what = f"the array attribute {name!r}"
+    if name in _OF_THE_OBJECT:
+        raise UnsupportedError(f"{what} is not supported")
+    if name in _LIKE_FUNCTIONS:
+        return partial(call, getattr(np, name), array)
+    if not callable(getattr(np.ndarray, name)):
+        return outside(getattr, (array, name), {}, what)
+    return lambda *args, **kwargs: outside(_method_of, (name, array, *args), kwargs, what)
 
 
-class _Replica:
-    """The known values of a traced array, with its strides, so that NumPy views it alike."""
-
-    def __init__(self, array: Array, known: NDArray) -> None:
-        self.array, self.known = array, known
-        (start, size), step = array._geometry.span(), array.itemsize
-        self.memory = np.empty(size, array.dtype)
-        strides = [stride * step for stride in array._geometry.strides]
-        self.values: NDArray = np.ndarray(
-            array.shape, array.dtype, self.memory, -start * step, strides
-        )
-        self.values[...] = known
-        self.values.flags.writeable = array._writeable
-
-    def traced(self, view: NDArray, what: str) -> Array:
-        """The same view of the traced array."""
-        array, step = self.array, view.itemsize
-        if view is self.values:
-            return array
-        distance = address_of(view) - address_of(self.values)
-        geometry = Geometry.of(
-            view.shape, [s // step for s in view.strides], array._geometry.offset + distance // step
-        )
-        start, size = geometry.span()
-        if (
-            view.dtype != array.dtype
-            or any(n % step for n in (distance, *view.strides))
-            or not 0 <= geometry.offset.const + start <= array._memory.size - size
-        ):
-            raise unsupported(f"a view by {what} of anything but whole elements of its array")
-        return primitives.with_geometry(array, geometry, view.flags.writeable)
-
-
-def _on_replicas(function: Any, args: Any, kwargs: Any, what: str, replicas: list[_Replica]) -> Any:
-    lenders: list[Any] = []
-
-    def plain(value: Any) -> Any:
-        if type(value) in (tuple, list):
-            return type(value)(map(plain, value))
-        if type(value) is not Array:
-            if lends_memory(value):
-                lenders.append(value)
-            return pinned(value)
-        values = primitives.known_values(value) if active_trace() else value._values()
-        if values is None:
-            raise unsupported(what)
-        if value._is_scalar:
-            return values[()]
-        if not value._trace:
-            values.flags.writeable &= value.device == "cpu"
-            return values
-        replicas.append(_Replica(value, values))
-        return replicas[-1].values
-
-    def traced(result: Any) -> Any:
-        """New arrays are traced from the start, because the function may go on to write them."""
-        if isinstance(result, tuple | list):
-            items = [traced(item) for item in result]
-            return result._make(items) if hasattr(result, "_make") else type(result)(items)
-        if type(result) is not np.ndarray:
-            return result
-        for replica in replicas:
-            if result is replica.values or np.may_share_memory(result, replica.memory):
-                return replica.traced(result, what)
-        if result.dtype not in dtypes.SHORT_NAME or any(
-            not isinstance(x, np.ndarray) or np.may_share_memory(x, result) for x in lenders
-        ):
-            return result
-        array = primitives.as_array(result)
-        array._writeable = result.flags.writeable
-        return array
-
-    try:
-        with located():
-            result = function(*plain(tuple(args)), **{k: plain(v) for k, v in kwargs.items()})
-        # The read-only flag would not do: `ufunc.at` ignores it, and others copy because of it.
-        if any(replica.values.tobytes() != replica.known.tobytes() for replica in replicas):
-            raise unsupported(f"writing a traced array with {what}")
-        return traced(result) if active_trace() else result
-    finally:
-        lenders.clear()  # the recursive closures are cycles, which would keep these alive
-
-
-DISPATCH["function"] = call
+DISPATCH.update({"function": call, "attribute": attribute})

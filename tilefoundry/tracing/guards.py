@@ -84,6 +84,12 @@ class Guards:
         elif len(sources) > 1:
             self.require(" and ".join(f"{a} is not {b}" for a, b in combinations(sources, 2)))
 
+    def before(self, lines: list[str]) -> Callable[..., Any]:
+        """A function of `(args, kwargs)` that runs `lines`, or gives MISS if a guard fails."""
+        checks = [f"    {line}" for line in self.lines]
+        checks = ["try:", *checks, "except Exception:", f"    return {self.names.name(MISS)}"]
+        return self.names.function(("args", "kwargs"), checks + lines)
+
     def hold(self, conditions: Sequence[str]) -> bool:
         """Whether `conditions`, which are about constants, are true now."""
         check = self.names.function((), [f"if not ({c}): return True" for c in conditions])

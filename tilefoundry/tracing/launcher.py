@@ -9,7 +9,6 @@ from tilefoundry._jit.backends.select import Choice, choose, gpu_is_usable, runn
 from tilefoundry._jit.dtypes import Shape
 from tilefoundry._jit.graph.node import Graph, Node, memory_of
 from tilefoundry.interop.owned import Owned
-from tilefoundry.tracing.guards import MISS
 from tilefoundry.tracing.memory import Span
 
 if TYPE_CHECKING:
@@ -42,6 +41,7 @@ class Launcher:
             (self.library.address(f"r{i}", names), self.gpu) for i in range(len(graph.results))
         ]
         run = runner_for(graph, self.choice)
+        self.trace.pace.programs.add(run)
         call = f"(stream, {', '.join(text for text, _ in arguments)})"
         gpu = self.gpu if self.choice.gpu is None else self.choice.gpu
         if gpu is None:
@@ -97,14 +97,11 @@ class Launcher:
         """Runs `lines` on what the traced call read."""
         return self.names.function((), lines, self.trace.guards.values)()
 
-    def guarded(self, lines: list[str]) -> Callable[..., Any]:
-        """A function of `(args, kwargs)` that runs `lines`, or gives MISS if a guard fails."""
-        checks = [f"    {line}" for line in self.trace.guards.lines]
-        checks = ["try:", *checks, "except Exception:", f"    return {self.names.name(MISS)}"]
-        return self.names.function(("args", "kwargs"), checks + lines)
-
 
 def run_now(trace: "Trace", results: Sequence[Node]) -> list[Any]:
     launcher = Launcher(trace, results, [(node.size,) for node in results])
+    if trace.rehearsal:
+        trace.rehearsal.graphs.append(launcher.graph)
+        launcher.choice = choose(launcher.graph, "reference", launcher.gpu)
     names = ", ".join(f"r{i}" for i in range(len(results)))
     return list(launcher.run([*launcher.lines(), f"return [{names}]"]))

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tilefoundry._jit.errors import (
     Location,
     TileFoundryError,
     UnsupportedError,
+    user_location,
 )
 from tilefoundry._jit.graph import build, reference
 from tilefoundry._jit.graph.node import (
@@ -45,6 +46,8 @@ from tilefoundry.tracing.conditions import Condition
 from tilefoundry.tracing.geometry import Geometry
 from tilefoundry.tracing.guards import Guards
 from tilefoundry.tracing.memory import Input, Memory, Span
+from tilefoundry.tracing.pace import Pace
+from tilefoundry.tracing.rehearsal import Rehearsal
 
 if TYPE_CHECKING:
     from tilefoundry.array import Array
@@ -82,9 +85,14 @@ class Trace:
         self.literals: set[Any] = {0, 1, -1, 2, 0.5, np.inf, -np.inf}
         self.uncached_because: str | None = None
         self.before_fallback: Callable[[], None] = lambda: None  # set by the watcher
+        self.leave: Callable[[str], None] = lambda why: None  # likewise; returns if it cannot
         self.is_changed: Callable[[Any], bool] = lambda stand_in: False  # likewise
         self.runs_each_operation = False
-        self.operations = 0
+        self.may_have_written = False
+        self.operations = self._work = 0
+        self.pace = Pace()
+        self.rehearsal = None if may_run else Rehearsal()
+        self._owned: dict[Memory, ref[Memory]] = {}  # each with the memory that its arrays hold
         # What each parameter is: real memory, the text of a number, or a private constant.
         self.bindings: dict[Node, Span | str | NDArray] = {}
         self.real: list[Memory] = []
@@ -117,6 +125,8 @@ class Trace:
 
     def release(self) -> None:
         """Lets go of the caller's arrays now: the trace itself is full of cycles."""
+        if self.rehearsal:
+            self.rehearsal.end()
         for memory in self.real:
             memory.inputs.clear()
         for held in self.held:
@@ -124,12 +134,23 @@ class Trace:
 
     def count_operation(self) -> None:
         self.operations += 1
+        if self.uncached_because:
+            self.pace.review()
         if self.operations > MOST_OPERATIONS:
+            self.leave(f"its trace passes the limit of {MOST_OPERATIONS} operations")
             raise LimitError(
                 f"the trace has reached {self.operations} operations; "
                 f"the limit is {MOST_OPERATIONS}",
                 "A Python loop is unrolled: use tf.range, or decorate its body instead.",
             )
+
+    def take_work(self) -> int:
+        """The size of the largest array that was read or written since the last time."""
+        work, self._work = self._work, 0
+        return work
+
+    def note_work(self, size: int) -> None:
+        self._work = max(self._work, size)
 
     def memories(self) -> dict[int, Memory]:
         """The live ones, by number."""
@@ -223,6 +244,24 @@ class Trace:
                 break
         return memory, geometry.shifted(-start)
 
+    def own(self, array: Any, library: Library) -> tuple[Memory, Geometry]:
+        """As `adopt`, for an array that the call made, which is let go when it is no longer used."""
+        memory, geometry = self.adopt(self.guards.bind("None", array), array, library)
+        handle = Memory(memory.value)
+        handle.merged, self._owned[memory] = (memory, 0), ref(handle)
+        return handle, geometry
+
+    def _drop_unused(self) -> None:
+        """No node is left after a flush, so only an array can still refer to a memory."""
+        for memory in [memory for memory, handle in self._owned.items() if handle() is None]:
+            del self._owned[memory]
+            if len(memory.inputs) == 1:  # else it has been merged with another
+                item = memory.inputs.pop()
+                self.real.remove(memory)
+                self.inputs[:] = [other for other in self.inputs if other is not item]
+                self.guards.values[item.source] = None
+                del self.bindings[memory.value]
+
     def _real_memory(self, span: Span, size: int, dtype: DType) -> Memory:
         skew = 0 if span.gpu is None else span.address % _VECTOR_BYTES // dtype.itemsize
         memory = Memory(
@@ -266,6 +305,7 @@ class Trace:
         memory, geometry = memory.resolve(geometry)
         self.refuse_closed(geometry)
         self._part_from_doubles(memory)
+        self.note_work(geometry.size)
         while memory.span and not memory.is_written and (others := self._overlapping(memory)):
             parts = [memory, *others]
             first = min(parts, key=_extent)
@@ -377,18 +417,28 @@ class Trace:
                 "with tf.range, and convert with tf.cast.",
             )
         self.cannot_cache(reason)
-        if not self.may_run:
-            raise UnsupportedError(f"{self.name} has no single plan, because it {reason}")
+        if self.refusal:
+            raise self.refusal
+        if self.rehearsal:
+            if not self.pace.in_numpy:
+                self.notes[f"It {reason}:\n{user_location() or ''}"] = None
+            for memory in self.real:
+                if memory not in self._owned:
+                    self.rehearsal.save(memory)
         live = list(self.temporary)
-        library, _ = self.home()
-        arrays = run_now(self, [memory.contents() for memory in live])
-        for memory in self.real:
-            memory.value = _buffer_of(memory)
-        self.temporary.clear()
-        self.checks.clear()
+        self.pace.pieces += not self.pace.in_numpy
+        self.pace.review()
+        if live or self.checks or any(memory.is_written for memory in self.real):
+            library, _ = self.home()
+            arrays = run_now(self, [memory.contents() for memory in live])
+            for memory in self.real:
+                memory.value = _buffer_of(memory)
+            self.temporary.clear()
+            self.checks.clear()
+            for memory, array in zip(live, arrays, strict=True):
+                memory.merged = self.own(array, library)[0], 0
         self.operations = 1
-        for memory, array in zip(live, arrays, strict=True):
-            memory.merged = self.adopt(self.guards.names.name(array), array, library)[0], 0
+        self._drop_unused()
 
 
 def _moves(node: Node) -> bool:

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from tilefoundry._jit import dtypes
 from tilefoundry._jit.errors import TileFoundryError, UnsupportedError
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop import library_of
@@ -28,6 +29,7 @@ from tilefoundry.tracing.effects import Effects
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.namespaces import GlobalsView, ModuleView
 from tilefoundry.tracing.objects import JittedView, LockView, is_viewable, view_object
+from tilefoundry.tracing.pace import RunsUndecorated, needs_tracing
 from tilefoundry.tracing.randomness import (
     GeneratorView,
     draw,
@@ -37,7 +39,7 @@ from tilefoundry.tracing.randomness import (
 )
 from tilefoundry.tracing.scalars import Scalar, concrete, is_number, on_host
 from tilefoundry.tracing.trace import Trace
-from tilefoundry.tracing.untraced import UntracedCode
+from tilefoundry.tracing.untraced import UntracedCode, reachable
 
 _MOST_NUMBERS = 64
 _MOST_ITEMS = 2048
@@ -58,7 +60,11 @@ class Watcher:
         self.untraced = UntracedCode(trace)
         self.has_scalars = False
         trace.view, trace.before_fallback = self._outermost, self._before_fallback
-        self._abandoned = self._finished = self._may_have_written = False
+        trace.leave = self._leave
+        self._started = self._finished = False
+        self._abandoned: BaseException | None = None
+        self.call: list[Any] = []  # the function and its arguments, if it may run undecorated
+        self.left_because = ""  # in a rehearsal, which goes on
         self.held_by_views: list[dict[str, Any]] = []
         self._seen: dict[int, tuple[str, Any, Any]] = {}
         trace.held += self._seen, self.guards.names
@@ -67,21 +73,45 @@ class Watcher:
 
     def _before_fallback(self) -> None:
         """Stand-ins for numbers gain nothing in a trace that is not kept, and could get out."""
-        self._may_have_written |= any(memory.is_written for memory in self.trace.real)
+        trace = self.trace
+        if not self._started:  # the rest of the arguments must be guarded first
+            return
+        trace.may_have_written |= any(memory.is_written for memory in trace.real)
+        if not trace.uncached_because and self._may_leave():
+            largest = max((item.array.size for item in trace.inputs), default=0)
+            if (why := trace.pace.foresee(largest)) and not self.untraced.has_changed():
+                self.left_because = why
+                if trace.may_run:
+                    self._abandon(RunsUndecorated(why))
         self._want_plain_numbers()
 
+    def _may_leave(self) -> bool:
+        on_numpy = all(item.library is NUMPY for item in self.trace.inputs)
+        self.trace.pace.may_leave = bool(self.call and on_numpy) and not any(
+            map(needs_tracing, reachable(self.call, methods=True))
+        )
+        return self.trace.pace.may_leave
+
+    def _leave(self, why: str) -> None:
+        has_effects = self.trace.uncached_because or self.untraced.has_changed()
+        if not has_effects and self._may_leave():
+            self._abandon(RunsUndecorated(why))
+
     def _want_plain_numbers(self) -> None:
-        if self.has_scalars and not self._finished and not self.trace.uncached_because:
-            self._abandoned |= not self.untraced.has_changed()
-            if self._abandoned:
-                raise NeedsPlainNumbers
+        is_open = self.has_scalars and not self._finished and not self.trace.uncached_because
+        if self._abandoned or (is_open and not self.untraced.has_changed()):
+            self._abandon(NeedsPlainNumbers())
+
+    def _abandon(self, signal: BaseException) -> None:
+        self._abandoned = self._abandoned or signal
+        raise type(self._abandoned)(*self._abandoned.args)  # a new one, which holds no frames
 
     def view(self, value: Any, expression: str) -> Any:
         """The stand-in for `value`, which the launcher gets by evaluating `expression`."""
         if type(value) is Scalar:  # left over from an earlier trace
             value, expression = concrete(value), self.guards.call(concrete, expression)
         source = self.guards.bind(expression, value)
-        symbolic = self.symbolic and not self.trace.uncached_because
+        symbolic = self.symbolic and not (self._started and self.trace.uncached_because)
         if symbolic and is_number(value) and type(value) is not np.bool_:
             self.has_scalars = True
             return Scalar(self.guards, source, value)
@@ -106,13 +136,17 @@ class Watcher:
 
         Once a write may have run, though, the only consistent state is the one that NumPy leaves.
         """
+        self._started = True
+        if reason := self.trace.uncached_because:
+            self.trace.uncached_because = None
+            self.trace.cannot_cache(reason)
         try:
             with self.untraced.shared.watching():
                 return function(*args, **kwargs)
         except (Exception, SystemExit) as error:
             if type(error) is ValueError and any(memory.exposed for memory in self.trace.real):
                 error.add_note("Under tf.jit, code that is not traced gets arrays read-only.")
-            if not isinstance(error, TileFoundryError) or self._may_have_written:
+            if not isinstance(error, TileFoundryError) or self.trace.may_have_written:
                 self._want_plain_numbers()  # a stand-in may itself be the cause
                 if self.trace.may_run and not self.trace.refusal:
                     self._settle(error)
@@ -140,7 +174,7 @@ class Watcher:
     def finish(self, result: Any) -> tuple[Launcher, list[str]]:
         """The launcher, and the lines that follow its run."""
         if self._abandoned:
-            raise NeedsPlainNumbers
+            self._abandon(self._abandoned)
         self._finished = True
         self.untraced.shared.check_originals()
         if self.untraced.has_changed():
@@ -258,14 +292,23 @@ class Watcher:
             return lambda *args, **kwargs: on_host(
                 partial(value, **kwargs) if kwargs else value, *args
             )
-        if package != "numpy" or not isroutine(value) or value.__name__ in _VIEWS_OF_BUFFERS:
+        is_routine = isroutine(value) and value.__name__ not in _VIEWS_OF_BUFFERS
+        if package not in ("numpy", "scipy") or not is_routine:
             return value
         draws = "random" in str(getattr(value, "__module__", ""))
         call = partial(draw, self, value) if draws else partial(DISPATCH["function"], value)
         return update_wrapper(call, value, updated=())
 
-    def _array(self, value: Any, source: str, library: Library) -> Array:
+    def _array(self, value: Any, source: str, library: Library) -> Any:
         guards, original = self.guards, None
+        is_plain = type(value) in (np.ndarray, np.memmap) and not self.trace.options.strict
+        if is_plain and not _has_kernel_dtype(value):
+            guards.require(NUMPY.guard(source, value, guards.names))
+            self.trace.cannot_cache(f"uses an array of dtype {value.dtype}")
+            self.untraced.note_foreign(value)
+            if self.trace.rehearsal:
+                self.trace.rehearsal.save_array(value)
+            return value
         if library is NUMPY and not is_addressable(value):
             refuse_special(value)
             guards.require(NUMPY.guard(source, value, guards.names))
@@ -406,6 +449,11 @@ def _is_key(value: Any) -> bool:
 
 def _has_users_owner(method: MethodType) -> bool:
     return trust.is_users(type(method.__self__))
+
+
+def _has_kernel_dtype(array: Any) -> bool:
+    dtype = array.dtype
+    return (dtype if dtype.isnative else dtype.newbyteorder("=")) in dtypes.SHORT_NAME
 
 
 def _addressable(array: Any) -> Any:
