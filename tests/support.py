@@ -71,6 +71,8 @@ def assert_same(actual, expected, ulps=0, name="result"):
     )
     assert ours == theirs, f"{name}: (array, scalar, dtype, shape) is {ours}, not {theirs}"
     ours, theirs = (np.array(x, theirs[2]).ravel() for x in (actual, expected))
+    if ours.dtype.kind == "c":
+        ours, theirs = (x.view(x.real.dtype) for x in (ours, theirs))
     wrong = ours.view(f"u{ours.itemsize}") != theirs.view(f"u{ours.itemsize}")
     if is_float(ours.dtype):
         with quietly():

@@ -23,6 +23,7 @@ from tilefoundry.tracing.guards import MISS
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.pace import History, Pace, RunsUndecorated
 from tilefoundry.tracing.trace import Options, Trace, active_trace
+from tilefoundry.tracing.untraced import reachable
 from tilefoundry.tracing.watcher import NeedsPlainNumbers, Watcher
 
 _MOST_SHAPES = 1024
@@ -150,6 +151,8 @@ class Function:
                 return result
         watchers: list[Watcher] = []
         history = self._histories.get(shapes) or History()
+        if history.has_given_up(reachable((*args, *kwargs.values()))):
+            return self.__wrapped__(*args, **kwargs)
         try:
             launcher, ending = self._trace(args, kwargs, watchers, history)
         except RunsUndecorated:
@@ -157,6 +160,8 @@ class Function:
             call = f"return {trace.guards.names.name(self.__wrapped__)}(*args, **kwargs)"
             self._keep(shapes, trace.guards.before([call]))
             trace.release()
+            history.abandoned += 1
+            self._note(shapes, history)
         else:
             return self._launch(launcher, ending, shapes)
         return self.__wrapped__(*args, **kwargs)
@@ -166,14 +171,17 @@ class Function:
         if not trace.uncached_because:
             self._keep(shapes, trace.guards.before(lines))
         else:
-            if len(self._histories) > _MOST_SHAPES:
-                self._histories.clear()
-            self._histories[shapes] = trace.pace.history
+            self._note(shapes, trace.pace.history)
             self._was_kept = trace.pace.conclude()
         try:
             return launcher.run(lines)
         finally:
             trace.release()
+
+    def _note(self, shapes: Hashable, history: History) -> None:
+        if len(self._histories) > _MOST_SHAPES:
+            self._histories.clear()
+        self._histories[shapes] = history
 
     def _keep(self, shapes: Hashable, guarded: Guarded) -> None:
         self._recent, self._was_kept = guarded, True

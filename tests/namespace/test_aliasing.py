@@ -82,14 +82,25 @@ def test_a_read_only_view_of_known_values(backend):
 
 
 @pytest.mark.parametrize(
+    "statement",
+    [
+        "np.add.at(y, [0, 0], 1)",
+        "np.negative.at(y[1], [0])",
+        "np.put(y, [0], 5)",
+        "np.put(y[1], [0, 1], y[1, ::-1])",
+        "np.fill_diagonal(y, 5)",
+        "np.cumsum(y, 0, out=y)",
+        "np.putmask(y, y > 1, 0)",
+        "y += np.nan; np.nan_to_num(y, copy=False)",
+    ],
+)
+def test_numpy_may_write_known_values(statement):
+    check_twice(function_of(LOCAL, statement, "return y + x"))
+
+
+@pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("np.add.at(y, [0, 0], 1)", "writing a traced array with np.add.at"),
-        ("np.negative.at(y[1], [0])", "writing a traced array with np.negative.at"),
-        ("np.put(y, [0], 5)", "writing a traced array with np.put"),
-        ("np.cumsum(y, 0, out=y)", "writing a traced array with np.cumsum"),
-        ("np.putmask(y, y > 1, 0)", "writing a traced array with np.putmask"),
-        ("np.nan_to_num(y + np.nan, copy=False)", "writing .* 'copy' of np.nan_to_num"),
         ("np.add.at(x, [0], 1)", "np.add.at is not supported"),
         ("np.ma.asarray(y)", "keeping a view"),
         ("np.nested_iters(y, [[0], [1]])", "keeping a view"),
@@ -100,7 +111,7 @@ def test_a_read_only_view_of_known_values(backend):
 )
 def test_what_the_trace_cannot_follow_is_refused(statement, message):
     with pytest.raises(tf.UnsupportedError, match=message) as error:
-        tf.jit(function_of(LOCAL, statement), backend="reference")(np.ones((3, 3)))
+        tf.jit(function_of(LOCAL, statement), strict=True)(np.ones((3, 3)))
     assert error.value.location == ("user.py", 3)
 
 

@@ -57,7 +57,7 @@ def test_bad_input(statement):
 @pytest.mark.parametrize("statement", statements(LATER))
 def test_what_is_lacking_says_so(statement):
     with pytest.raises(tf.TileFoundryError, match="not supported") as error:
-        tf.jit(function_of(statement), backend="cpu")(*arguments())
+        tf.jit(function_of(statement), strict=True)(*arguments())
     assert error.value.location == ("user.py", 2)
 
 

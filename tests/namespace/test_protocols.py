@@ -71,4 +71,4 @@ def test_pickling(protocol):
 def test_another_librarys_ufunc_is_not_called_numpys():
     gamma = pytest.importorskip("scipy.special").gamma
     with pytest.raises(tf.UnsupportedError, match=r"^the ufunc gamma is not supported"):
-        tf.jit(lambda x: gamma(x), backend="reference")(np.ones(2))
+        tf.jit(lambda x: gamma(x), strict=True)(np.ones(2))

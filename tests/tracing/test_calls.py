@@ -161,7 +161,7 @@ def test_names_stay_text_in_cuda(text):
 def test_a_long_trace_is_refused_with_the_figure_and_the_limit(monkeypatch):
     monkeypatch.setattr(trace, "MOST_OPERATIONS", 50)
 
-    @tf.jit
+    @tf.jit(strict=True)
     def f(x):
         while True:
             x = x + 1
@@ -209,7 +209,7 @@ def bad_axis(x):
     ],
 )
 def test_errors_show_the_users_line_and_harm_nothing(helper, kind):
-    @tf.jit
+    @tf.jit(strict=True)
     def f(x):
         x += 1
         return helper(x)

@@ -58,7 +58,7 @@ def test_an_exception_carries_real_arrays(play):
 def test_bad_input_changes_nothing():
     state, x, rng = SimpleNamespace(calls=0), np.arange(4.0), np.random.default_rng(0)
 
-    @tf.jit
+    @tf.jit(backend="cpu")
     def f(x):
         state.calls += 1
         x += rng.random()

@@ -78,7 +78,8 @@ def test_a_change_that_is_undone(play, module):
 )
 def test_a_change_that_the_other_side_would_miss_is_refused(module, caller, state, change, body):
     module("settings", K=1)
-    f, profiler = tf.jit(module("m", program(caller, state, change, body)).f), sys.getprofile()
+    function = module("m", program(caller, state, change, body)).f
+    f, profiler = tf.jit(function, backend="cpu"), sys.getprofile()
     with pytest.raises(tf.UnsupportedError, match="code that is not traced"):
         f(X)
     assert sys.getprofile() is profiler

@@ -647,7 +647,7 @@ def test_a_shuffle_that_would_lose_rows_is_refused():
             self.rng = np.random.default_rng(0)
 
     with pytest.raises(tf.UnsupportedError, match=r"(?s)cannot shuffle.*Sampler\(\).rng"):
-        tf.jit(lambda x: Sampler().rng.shuffle(x))(np.eye(3))
+        tf.jit(lambda x: Sampler().rng.shuffle(x), backend="cpu")(np.eye(3))
 
 
 @uncached
@@ -997,7 +997,7 @@ def test_a_write_that_untraced_code_would_miss_is_refused():
     state = SimpleNamespace(k=1)
     read = functools.lru_cache(0)(lambda: state.k)
 
-    @tf.jit
+    @tf.jit(backend="cpu")
     def f(x):
         state.k = 2
         return x * read()

@@ -87,7 +87,8 @@ class _Trace(Trace):
         cleanup.callback(self.release)
 
     def flush(self, reason: str) -> None:
-        live, self.masks, self.in_flush = list(self.temporary), (), True
+        live, self.in_flush = list(self.temporary), True
+        self.masks = []
         try:
             super().flush(reason)
         finally:

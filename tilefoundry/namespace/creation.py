@@ -8,14 +8,14 @@ import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import F64, I64, DType, Shape
-from tilefoundry._jit.errors import BadValueError
+from tilefoundry._jit.errors import BadValueError, UnsupportedError
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry.array import Array
 from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.elementwise import check_cast, delivered, select
-from tilefoundry.namespace.registry import aliasing, implements, outside, unsupported
+from tilefoundry.namespace.registry import aliasing, implements, outside
 from tilefoundry.tracing.geometry import memory_order
 from tilefoundry.tracing.scalars import pinned
 
@@ -204,7 +204,8 @@ def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
     if type(a) is Array and flags < {"C", "F"}:
         return asarray(a, dtype, min(flags, default="A"))
     if type(a) is Array and flags & {"O", "OWNDATA"}:
-        raise unsupported("np.require with 'OWNDATA'")  # the trace does not know who owns memory
+        # The trace does not know who owns memory, and so neither would a fallback.
+        raise UnsupportedError("np.require with 'OWNDATA' is not supported", "Use np.copy.")
     return outside(np.require, (a, dtype, requirements), {}, "np.require")
 
 

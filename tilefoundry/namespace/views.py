@@ -8,6 +8,7 @@ import numpy as np
 
 from tilefoundry._jit.backends.host_memory import array_at
 from tilefoundry._jit.dtypes import NDArray
+from tilefoundry._jit.errors import UnsupportedError
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives as p
@@ -149,7 +150,8 @@ def _sharing(function: Any) -> None:
             if not all(spans):
                 return False
             if any(memory and memory.is_copy for memory in (ours, theirs)):
-                raise unsupported(f"np.{function.__name__} of a byte-swapped or packed array")
+                what = f"np.{function.__name__} of a byte-swapped or packed array"
+                raise UnsupportedError(f"{what} is not supported")  # a fallback would see a copy
             if ours and theirs:
                 _guard_distance(ours, theirs)
             else:

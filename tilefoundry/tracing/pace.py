@@ -3,7 +3,9 @@
 It counts, and reads no clock, so that the load on the machine cannot change a result's last bits.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -17,6 +19,7 @@ _PIECE = 4 * OPERATION
 _PATIENCE = 200 * OPERATION
 _MOST_PROGRAMS = 24
 _MOST_COMPILING_CALLS = 2
+_MOST_ABANDONED = 4
 
 
 class RunsUndecorated(BaseException):
@@ -30,6 +33,17 @@ class History:
     programs: set[Any] = field(default_factory=set)
     compiling_calls: int = 0
     verdict: str = ""  # why NumPy is faster, if it is
+    abandoned: int = 0
+
+    def has_given_up(self, reached: Iterable[Any]) -> bool:
+        """Whether not even to start a trace: its guards keep failing, say on a growing list."""
+        if self.abandoned < _MOST_ABANDONED:
+            return False
+        for part in islice(reached, 64):
+            is_large = library_of(part) is NUMPY and part.size >= OPERATION and not self.verdict
+            if is_large or needs_tracing(part):
+                return False
+        return True
 
 
 class Pace:

@@ -245,7 +245,7 @@ class Trace:
         return memory, geometry.shifted(-start)
 
     def own(self, array: Any, library: Library) -> tuple[Memory, Geometry]:
-        """As `adopt`, for an array that the call made, which is let go when it is no longer used."""
+        """As `adopt`, for an array that the call made. It is let go once it is unused."""
         memory, geometry = self.adopt(self.guards.bind("None", array), array, library)
         handle = Memory(memory.value)
         handle.merged, self._owned[memory] = (memory, 0), ref(handle)

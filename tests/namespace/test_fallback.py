@@ -1,0 +1,271 @@
+"""What is not compiled runs in NumPy, and a function that tracing would slow runs undecorated."""
+
+import sys
+import weakref
+
+import numpy as np
+import pytest
+from support import assert_same, check_call, whole_numbers
+
+import tilefoundry as tf
+from tilefoundry.tracing import pace, trace
+
+
+def function_of(text, **names):
+    names["np"], names["tf"] = np, tf
+    body = text.replace("; ", "\n ")
+    exec(compile(f"def f(x, y):\n {body}", "user.py", "exec"), names)
+    return names["f"]
+
+
+def arguments(seed=0):
+    return whole_numbers((4, 4), "f8", seed) + 9 * np.eye(4), whole_numbers(4, "i8", seed + 1)
+
+
+def check_twice(function, backend="reference", make=arguments):
+    jitted = tf.jit(function, backend=backend)
+    for seed in (0, 2):
+        check_call(jitted, function, *make(seed))
+
+
+CASES = """
+    return np.linalg.solve(x + 1, y * 2.0) * 2
+    w, v = np.linalg.eigh(x + x.T); return w + 1, v * 2
+    return np.linalg.slogdet(x * 2), np.linalg.det(x) * x
+    u, n = np.unique(x * 2, return_counts=True); return u * n, len(u)
+    return x[x > 0] * 2, x[y % 4] + 1, x[[0, 1], [2, 3]], np.where(x > 0), x.nonzero()
+    x[y % 4] = x * 2; x[x > 3] += 1; return x + 1
+    t = x * 2; t[0].sort(); t.partition(1); return t + x
+    before = x + 1; x.sort(0); return before, x + 1
+    x += 1; np.put(x, [0, 5], [7, 8]); x *= 2; np.fill_diagonal(x[::-1], 0)
+    np.add.at(x, y % 4, 1); np.cumsum(x, 0, out=x); return x - 1
+    return np.cumsum(x[::-1], 1, out=x) is x
+    v = np.diag(x); x += 1; return v * 2
+    v = np.trim_zeros(x[0]); v += 1; return x + 0
+    v = x[y.argmax()]; v.sort(); return np.median(v), x + 0
+    v = x.view(np.int64); x += 1; w = v + 0; v[0] = 0; return w, x * 2
+    v = np.ones(4); w = v.view(np.int64); v += y; return w + 0
+    i = x.flat; t = x + 1; i[3] = 100; x += 1; return t, i[3], x * 2
+    m = np.ma.asarray(x); x += 1; return float(m.sum())
+    return x.strides, x.tobytes(), x.cumsum(1), x.take([1, 2]), x.compress([True], 0)
+    return np.add(x, 1, order="F"), np.nan_to_num(x, copy=False) is x, np.linalg.norm(x, "nuc")
+    return np.fft.irfft(np.fft.rfft(x * 2) * x[:, :3]).real + x
+    z = x + 1j * y; z *= x; z.real += 1; return z, abs(z) * x, np.sum(z), z.imag + x
+    z = np.zeros(4, complex); z[:2] = x[0, :2]; z += y; return z, x.astype(complex)
+    x[0] = (y * 1j).imag; return x.sum(dtype=complex), x[0, 0] * 2j, x.astype(str).tolist()
+    return np.apply_along_axis(lambda row: np.sum(row * y), 0, x + 1) * 2
+    return np.piecewise(x, [x > 0], [lambda v: v * 2, 1]) + 1
+"""
+
+
+@pytest.mark.parametrize("text", [line.strip() for line in CASES.strip().splitlines()])
+@pytest.mark.parametrize("backend", ["reference", "auto"])
+def test_results_are_numpys(text, backend):
+    check_twice(function_of(text), backend)
+
+
+def test_kernels_around_a_fallback(backend):
+    check_twice(function_of("x += 1; s = np.linalg.solve(x * 2, y); x *= s; return s + 1"), backend)
+
+
+def test_overlapping_arguments():
+    def make(seed):
+        x = whole_numbers(9, "f8", seed)
+        return x[:6], x[3:]
+
+    check_twice(function_of("t = y + 1; x.sort(); y += 1; return t, np.cumsum(x)"), make=make)
+
+
+def test_scipy():
+    scipy = pytest.importorskip("scipy")
+    for text in [
+        "return scipy.linalg.solve(x + 1, y) * 2, scipy.special.gammaln(x * x + 1) + 1",
+        "scipy.ndimage.uniform_filter(x + 1, 2, output=x); return x * 2",
+        "return scipy.optimize.fsolve(lambda v: x @ v - y, y * 1.0).round(6) + 1",
+        "return scipy.stats.linregress(x[0], x[1]).slope * x",
+        "return scipy.sparse.csr_array(x) @ (y + 1) + 1",
+    ]:
+        check_twice(function_of(text, scipy=scipy))
+    product = function_of("return x * scipy.sparse.csr_matrix(x)", scipy=scipy)
+    with pytest.raises(tf.TileFoundryError):  # not the ufunc's array of objects
+        tf.jit(product, backend="reference")(*arguments())
+
+
+@pytest.mark.parametrize("backend", ["reference", "auto"])
+def test_complex_arguments_and_captured_arrays(backend):
+    def make(seed):
+        x, y = arguments(seed)
+        return x + 1j, y
+
+    def views(seed):
+        x, _ = make(seed)
+        return x, x.real
+
+    text = "x *= y + 1; return abs(x) * y, x.conj() @ k, np.exp(x)"
+    check_twice(function_of(text, k=np.arange(4) * 1j), backend, make)
+    function = function_of("y += 1; t = y * 2; x *= 2; return t, y + 0, x + 0")
+    assert_same(tf.jit(function, backend=backend)(*views(0)), function(*views(0)))
+
+
+def test_errors_keep_their_type():
+    jitted = tf.jit(function_of("return np.linalg.inv(x * 0)"), backend="reference")
+    with pytest.raises(np.linalg.LinAlgError):
+        jitted(*arguments())
+    x, y = arguments()
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        tf.jit(function_of("x.sort()"), backend="reference")(x, y)
+
+
+def test_results_have_the_arguments_library():
+    torch = pytest.importorskip("torch")
+    function, (x, y) = (
+        function_of("x.sort(); return np.linalg.inv(x + 20 * np.eye(4))"),
+        arguments(),
+    )
+    tensor = torch.tensor(x)
+    result = tf.jit(function)(tensor, y)
+    assert type(result) is torch.Tensor and tensor._version
+    assert_same((result.numpy(), tensor.numpy()), (function(x, y), x))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["cupy", "tilefoundry"])
+def test_device_arrays(library):
+    module, (x, y) = pytest.importorskip(library), arguments()
+    options = {"device": "cuda"} if module is tf else {}
+    ours = [module.asarray(a, **options) for a in (x, y)]
+    function = function_of(
+        "x += 9 * np.eye(4); np.put(x, [1], 2); return np.linalg.solve(x, y) + 1"
+    )
+    result = tf.jit(function)(*ours)
+    assert type(result) is type(ours[0])
+    np.testing.assert_allclose(result.tolist(), function(x, y))
+    assert ours[0].tolist() == x.tolist()
+
+
+PIECES = "x += 1; s = np.linalg.solve(x, y); x *= 2; u = np.linalg.eigvalsh(x); return s + u"
+
+
+def test_the_plan_lists_fallbacks_and_harms_nothing():
+    x, y = arguments()
+    plan = tf.jit(function_of(PIECES), backend="cpu").lower(x, y, target="cpu")
+    assert 'np.linalg.solve:\n  File "user.py", line 3' in str(plan)
+    assert 'np.linalg.eigvalsh:\n  File "user.py", line 5' in str(plan)
+    assert len(plan.kernels) == 3
+    z = x + 1j
+    tf.jit(function_of("x *= 2; y.sort()")).lower(z, y)
+    assert_same((x, y, z), (*arguments(), x + 1j))
+
+
+def test_check_covers_the_pieces_and_harms_nothing():
+    x, y = arguments()
+    tf.check(function_of("y.sort(); " + PIECES), x, y)
+    assert_same((x, y), arguments())
+
+
+@pytest.mark.parametrize("text", ["np.linalg.inv(x)", "x * 1j", "x.tobytes()"])
+def test_where_a_fallback_is_refused(text):
+    with pytest.raises(tf.TileFoundryError, match="not supported") as error:
+        tf.jit(function_of(text), strict=True)(*arguments())
+    assert error.value.location == ("user.py", 2)
+    for block in ("with tf.when(x[0, 0] > 0)", "for _ in tf.range(3)"):
+        with pytest.raises(tf.TileFoundryError, match="not supported"):
+            tf.jit(function_of(f"{block}: {text}"), backend="reference")(*arguments())
+
+
+def test_a_loop_in_pieces_lets_go_of_its_arrays():
+    seen = []
+
+    def noted(values):
+        seen.append(weakref.ref(result := values + 1))
+        return result
+
+    def loop(x):
+        for _ in range(20):
+            x = np.apply_over_axes(lambda a, _: noted(a), x * 1, 0)
+        return sum(result() is not None for result in seen)
+
+    assert tf.jit(loop, backend="reference")(np.ones(3)) < 4
+
+
+class TestUndecorated:
+    @staticmethod
+    def traced(function, *args):
+        begin, count = trace.Trace.__init__, []
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(trace.Trace, "__init__", lambda *a: count.append(1) or begin(*a))
+            function(*args)
+        return bool(count)
+
+    def test_effects_happen_once(self, capsys):
+        calls, rng = [], np.random.default_rng(0)
+
+        @tf.jit
+        def step(rng, x, dt):
+            calls.append(dt)
+            x += dt
+            print("step")
+            return np.linalg.inv(x) + rng.random()
+
+        x = np.eye(2)
+        traced = [self.traced(step, rng, x, float(dt)) for dt in range(6)]
+        assert traced[0] and not traced[-1]  # though the list's length fails its guard each time
+        assert calls == list(range(6)) and x[0, 1] == 15
+        assert capsys.readouterr().out == "step\n" * 6
+        assert "undecorated" in str(step.lower(rng, x, 1.0))
+
+    def test_small_arrays_are_traced_once(self):
+        f, rng = tf.jit(lambda rng, x, dt: x * dt + rng.random()), np.random.default_rng(0)
+        assert [self.traced(f, rng, np.eye(2), dt) for dt in (1.0, 2.0)] == [True, False]
+
+    def test_another_path_is_still_compiled(self):
+        f = tf.jit(lambda x, inverse: np.linalg.inv(x) if inverse else x + 1)
+        f(np.eye(2), True)
+        assert self.traced(f, np.eye(2), False)
+
+    def test_a_function_that_names_tilefoundry_is_traced(self):
+        jitted = tf.jit(function_of("print(end=''); return tf.zeros(4, 'f32') + y"))
+        assert type(jitted(*arguments())) is np.ndarray
+        assert self.traced(jitted, *arguments())
+
+    def test_large_arrays_stay_fused(self, monkeypatch):
+        monkeypatch.setattr(pace, "OPERATION", 1)
+        monkeypatch.setattr(pace, "_PIECE", 1)
+        jitted = tf.jit(function_of(PIECES))
+        assert all(self.traced(jitted, *arguments()) for _ in range(4))
+        assert "undecorated" not in str(jitted.lower(*arguments()))
+
+    def test_a_long_loop_leaves_the_trace_midway(self):
+        def count(x):
+            y, n = x * 2, 0
+            for i in range(300):
+                if y[i] > 0:
+                    y[i + 1] -= 1
+                    x[:2] += y[i : i + 2]
+                    n += 1
+            return n, y
+
+        jitted, x = tf.jit(count), whole_numbers(4 * pace.OPERATION)
+        for _ in range(2):
+            check_call(jitted, count, x)
+        assert not self.traced(jitted, x)
+
+    def test_shapes_that_keep_changing(self, monkeypatch):
+        monkeypatch.setattr(pace, "OPERATION", 1)
+        monkeypatch.setattr(pace, "_PIECE", 0)
+        jitted = tf.jit(lambda x: np.trim_zeros(x) * 2)
+        calls = [self.traced(jitted, 1.0 * (np.arange(99) > n)) for n in range(6)]
+        assert calls == [True] * 4 + [False] * 2
+
+    def test_past_the_operation_limit(self, monkeypatch):
+        monkeypatch.setattr(trace, "MOST_OPERATIONS", 50)
+        function = function_of("for _ in range(99): x += y")
+        check_twice(function, "auto")
+        assert "limit of 50" in str(tf.jit(function).lower(*arguments()))
+
+    def test_an_argument_is_not_kept_alive(self):
+        jitted, x = tf.jit(lambda x: np.linalg.inv(x)), np.eye(2)
+        before = sys.getrefcount(x)
+        jitted(x)
+        assert sys.getrefcount(x) == before
