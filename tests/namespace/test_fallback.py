@@ -54,6 +54,7 @@ CASES = """
     z = np.zeros(4, complex); z[:2] = x[0, :2]; z += y; return z, x.astype(complex)
     x[0] = (y * 1j).imag; return x.sum(dtype=complex), x[0, 0] * 2j, x.astype(str).tolist()
     return np.apply_along_axis(lambda row: np.sum(row * y), 0, x + 1) * 2
+    rows = list(x + 1); np.random.default_rng(0).shuffle(rows); return rows
     return np.piecewise(x, [x > 0], [lambda v: v * 2, 1]) + 1
 """
 
@@ -105,6 +106,11 @@ def test_complex_arguments_and_captured_arrays(backend):
     check_twice(function_of(text, k=np.arange(4) * 1j), backend, make)
     function = function_of("y += 1; t = y * 2; x *= 2; return t, y + 0, x + 0")
     assert_same(tf.jit(function, backend=backend)(*views(0)), function(*views(0)))
+
+
+def test_the_bytes_of_a_byte_swapped_argument_are_refused():
+    with pytest.raises(tf.UnsupportedError, match="tobytes"):
+        tf.jit(lambda x: x.tobytes(), backend="reference")(np.ones(2, ">f8"))
 
 
 def test_errors_keep_their_type():

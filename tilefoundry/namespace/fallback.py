@@ -77,8 +77,13 @@ def outside(
     trace.pace.count_work(trace.take_work())
     trace.flush(f"falls back for {what}")
     call = _Call(trace, leaves, what)
-    if "cupy" in sys.modules and (twin := _in_cupy(trace, function, kwargs)):
-        with suppress(TypeError, NotImplementedError):  # it lacks an argument or a dtype
+    if (
+        "cupy" in sys.modules
+        and not call.calls_back
+        and (twin := _in_cupy(trace, function, kwargs))
+    ):
+        # It may lack an option or a dtype. If the input is bad, NumPy will say so.
+        with suppress(TypeError, ValueError, AttributeError, NotImplementedError):
             return call.in_cupy(twin, args, kwargs)
     return call.on_host(function, args, kwargs)
 
@@ -107,10 +112,18 @@ def _replaced(value: Any, real: Callable[[Array], Any]) -> Any:
 
 
 def _call(function: Any, args: Any, kwargs: Any, real: Callable[[Array], Any]) -> Any:
-    args, named = _replaced(tuple(args), real), {k: _replaced(v, real) for k, v in kwargs.items()}
+    given, named = _replaced(tuple(args), real), {k: _replaced(v, real) for k, v in kwargs.items()}
+    pairs = zip((*args, *kwargs.values()), (*given, *named.values()), strict=True)
+    lists = [
+        (ours, copy, copy[:]) for ours, copy in pairs if type(ours) is list and copy is not ours
+    ]
     try:
         with located():
-            return function(*args, **named)
+            result = function(*given, **named)
+        for ours, copy, before in lists:  # which a shuffle reorders
+            originals = dict(zip(map(id, before), ours, strict=True))
+            ours[:] = [originals.get(id(item), item) for item in copy]
+        return result
     except TileFoundryError as error:
         # Code may catch `LinAlgError` by name, and ours is only a `ValueError`.
         theirs = error.__context__
@@ -136,6 +149,8 @@ def _all_known(arrays: list[Array]) -> dict[int, NDArray] | None:
 
 def _in_cupy(trace: Trace, function: Any, kwargs: Any) -> Any:
     """CuPy's function of the same name, if the arrays are CuPy's."""
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        function = ufunc if function.__name__ == "__call__" else None
     package, dot, module = str(getattr(function, "__module__", "")).partition(".")
     name = getattr(function, "__name__", "")
     if package != "numpy" or module not in ("", "linalg", "fft") or "out" in kwargs:

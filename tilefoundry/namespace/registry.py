@@ -38,6 +38,8 @@ _LIKE_FUNCTIONS = (
 )
 # These concern the array object, which in a fallback is a passing view.
 _OF_THE_OBJECT = ("base", "flags", "resize", "setflags")
+# These see the bytes, which differ in the copy that stands for a byte-swapped or packed array.
+_OF_THE_BYTES = ("byteswap", "ctypes", "data", "getfield", "strides", "tobytes", "tofile", "view")
 
 
 def operation(function: Implementation) -> Implementation:
@@ -164,7 +166,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def attribute(array: Array, name: str) -> Any:
     """One of `np.ndarray`'s that `Array` lacks."""
     what = f"the array attribute {name!r}"
-    if name in _OF_THE_OBJECT:
+    is_copy = array._trace and array._memory.resolve(array._geometry)[0].is_copy
+    if name in _OF_THE_OBJECT or (is_copy and name in _OF_THE_BYTES):
         raise UnsupportedError(f"{what} is not supported")
     if name in _LIKE_FUNCTIONS:
         return partial(call, getattr(np, name), array)
