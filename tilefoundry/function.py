@@ -21,9 +21,8 @@ from tilefoundry._jit.target import target_named
 from tilefoundry.interop import library_of
 from tilefoundry.tracing.guards import MISS
 from tilefoundry.tracing.launcher import Launcher
-from tilefoundry.tracing.pace import History, Pace, RunsUndecorated
+from tilefoundry.tracing.pace import RunsUndecorated
 from tilefoundry.tracing.trace import Options, Trace, active_trace
-from tilefoundry.tracing.untraced import reachable
 from tilefoundry.tracing.watcher import NeedsPlainNumbers, Watcher
 
 _MOST_SHAPES = 1024
@@ -35,10 +34,6 @@ Guarded = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 def _never(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return MISS
-
-
-def _shapes(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-    return tuple(argument.shape for argument in (*args, *kwargs.values()) if library_of(argument))
 
 
 class Function:
@@ -60,7 +55,6 @@ class Function:
         self._recent: Guarded = _never
         self._was_kept = True  # the last trace, which foretells the next
         self._launchers: OrderedDict[Hashable, tuple[Guarded, ...]] = OrderedDict()
-        self._histories: dict[Hashable, History] = {}  # of the calls whose traces were not kept
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = active_trace()
@@ -104,9 +98,8 @@ class Function:
         A function in pieces must run to show them. What it writes to arrays is then put back.
         """
         watchers: list[Watcher] = []
-        history = self._histories.get(_shapes(args, kwargs))
         try:
-            launcher, _ = self._trace(args, kwargs, watchers, history, may_run=False)
+            launcher, _ = self._trace(args, kwargs, watchers, may_run=False)
         except RunsUndecorated as signal:
             nowhere = target_named("cpu" if target == "auto" else target)
             return Plan(Graph(self.name, (), (), ()), nowhere, (), (_UNDECORATED.format(signal),))
@@ -121,8 +114,8 @@ class Function:
         notes = [f"A call runs on the {choice.backend} back end: {choice.reason}."]
         if why := next((w.left_because for w in watchers if w.left_because), ""):
             notes = [_UNDECORATED.format(why), "What follows is what tracing it would give."]
-        elif why := trace.pace.verdict():
-            notes.append(f"Later calls run undecorated, in NumPy, because {why}.")
+        elif trace.pace.has_left:
+            notes.append("Its pieces are too small to repay tracing, so NumPy runs the later ones.")
         if reason := trace.uncached_because:
             notes.append(f"It is traced on every call, because it {reason}.")
         notes += [*trace.notes, *(note for plan in plans for note in plan.notes)]
@@ -143,25 +136,22 @@ class Function:
         return result
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        shapes = _shapes(args, kwargs)
+        shapes = tuple(
+            argument.shape for argument in (*args, *kwargs.values()) if library_of(argument)
+        )
         known = self._launchers.get(shapes, ())
         for guarded in known:
             if (result := guarded(args, kwargs)) is not MISS:
                 self._recent = guarded
                 return result
         watchers: list[Watcher] = []
-        history = self._histories.get(shapes) or History()
-        if history.has_given_up(reachable((*args, *kwargs.values()))):
-            return self.__wrapped__(*args, **kwargs)
         try:
-            launcher, ending = self._trace(args, kwargs, watchers, history)
+            launcher, ending = self._trace(args, kwargs, watchers)
         except RunsUndecorated:
             trace = watchers[-1].trace
             call = f"return {trace.guards.names.name(self.__wrapped__)}(*args, **kwargs)"
             self._keep(shapes, trace.guards.before([call]))
             trace.release()
-            history.abandoned += 1
-            self._note(shapes, history)
         else:
             return self._launch(launcher, ending, shapes)
         return self.__wrapped__(*args, **kwargs)
@@ -171,17 +161,11 @@ class Function:
         if not trace.uncached_because:
             self._keep(shapes, trace.guards.before(lines))
         else:
-            self._note(shapes, trace.pace.history)
-            self._was_kept = trace.pace.conclude()
+            self._was_kept = False
         try:
             return launcher.run(lines)
         finally:
             trace.release()
-
-    def _note(self, shapes: Hashable, history: History) -> None:
-        if len(self._histories) > _MOST_SHAPES:
-            self._histories.clear()
-        self._histories[shapes] = history
 
     def _keep(self, shapes: Hashable, guarded: Guarded) -> None:
         self._recent, self._was_kept = guarded, True
@@ -196,7 +180,6 @@ class Function:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         watchers: list[Watcher],
-        history: History | None,
         may_run: bool = True,
     ) -> tuple[Launcher, list[str]]:
         """Adds the watcher of each attempt to `watchers`."""
@@ -204,7 +187,6 @@ class Function:
 
         def start(symbolic: bool) -> Watcher:
             trace = Trace(self.name, self.options, may_run)
-            trace.pace = Pace(history)
             watchers.append(watcher := Watcher(trace, symbolic and self._was_kept))
             if is_plain:
                 trace.held.append(watcher.call)

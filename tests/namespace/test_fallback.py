@@ -215,8 +215,8 @@ class TestUndecorated:
             return np.linalg.inv(x) + rng.random()
 
         x = np.eye(2)
-        traced = [self.traced(step, rng, x, float(dt)) for dt in range(6)]
-        assert traced[0] and not traced[-1]  # though the list's length fails its guard each time
+        for dt in range(6):
+            step(rng, x, float(dt))
         assert calls == list(range(6)) and x[0, 1] == 15
         assert capsys.readouterr().out == "step\n" * 6
         assert "undecorated" in str(step.lower(rng, x, 1.0))
@@ -255,14 +255,15 @@ class TestUndecorated:
         jitted, x = tf.jit(count), whole_numbers(4 * pace.OPERATION)
         for _ in range(2):
             check_call(jitted, count, x)
-        assert not self.traced(jitted, x)
+        assert "NumPy runs the later ones" in str(jitted.lower(x))
 
-    def test_shapes_that_keep_changing(self, monkeypatch):
-        monkeypatch.setattr(pace, "OPERATION", 1)
-        monkeypatch.setattr(pace, "_PIECE", 0)
-        jitted = tf.jit(lambda x: np.trim_zeros(x) * 2)
-        calls = [self.traced(jitted, 1.0 * (np.arange(99) > n)) for n in range(6)]
-        assert calls == [True] * 4 + [False] * 2
+    def test_earlier_calls_change_no_bits(self):
+        jitted = tf.jit(lambda x: np.tanh(np.trim_zeros(x)))
+        x = np.random.default_rng(0).random(4 * pace.OPERATION, "f4")
+        first = jitted(x)
+        for n in range(1, 6):
+            jitted(x * (np.arange(x.size) > n))
+        assert jitted(x).tobytes() == first.tobytes()
 
     def test_past_the_operation_limit(self, monkeypatch):
         monkeypatch.setattr(trace, "MOST_OPERATIONS", 50)
