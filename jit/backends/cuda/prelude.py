@@ -62,16 +62,6 @@ INLINE u32 to_f16(f32 low, f32 high) {
   u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y;
 }
 INLINE f32 estimated_exp2(f32 x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
-// Unlike tanhf it has no case for large arguments: the exponential overflows to the right limit.
-INLINE f32 short_tanh(f32 x) {
-  f32 r = estimated_exp2(fabsf(x) * 2.88539008f) + 1;
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(r));
-  const f32 s = x * x;  // below 0.6, a minimax fit of tanh(x) / x - 1
-  f32 p = fmaf(0.0156126283f, s, -0.0522118025f);
-  p = fmaf(fmaf(p, s, 0.133131161f), s, -0.333325982f);
-  return fabsf(x) >= 0.6f ? copysignf(fmaf(-2.f, r, 1.f), x) : fmaf(fmaf(p, s, 0.f), x, x);
-}
-INLINE f64 short_tanh(f64 x) { return tanh(x); }
 INLINE f32 max_nan(f32 a, f32 b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 INLINE f32 min_nan(f32 a, f32 b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 INLINE f64 max_nan(f64 a, f64 b) { return a > b || a != a ? a : b; }
