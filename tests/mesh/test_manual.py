@@ -9,7 +9,7 @@ import pytest
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["mesh.md", "tutorial.md"])
+@pytest.mark.parametrize("page", ["mesh.md", "tutorial.md", "tensor-cores.md"])
 def test_the_page(page, tmp_path):
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```$", (DOCS / page).read_text())
     assert blocks
