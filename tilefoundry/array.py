@@ -224,7 +224,7 @@ class Array(NDArrayOperatorsMixin):
     max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
     all, any, trace, dot, round = map(_method, (np.all, np.any, np.trace, np.dot, np.round))
     ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
-    diagonal, astype, repeat = map(_method, (np.diagonal, np.astype, np.repeat))
+    diagonal, astype, repeat, take = map(_method, (np.diagonal, np.astype, np.repeat, np.take))
 
     def __imul__(self, other: Any) -> Any:  # type: ignore[misc]
         return self * other if self._is_scalar else _in_place(np.multiply)(self, other)

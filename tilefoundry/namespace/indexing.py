@@ -7,7 +7,9 @@ from tilefoundry._jit.dtypes import BOOL
 from tilefoundry._jit.errors import BadIndexError
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.derived import Unhandled
 from tilefoundry.namespace.elementwise import select
+from tilefoundry.namespace.gathering import gathered
 from tilefoundry.namespace.registry import implements, outside, unsupported
 from tilefoundry.namespace.windows import is_moving, moved_window
 from tilefoundry.tracing.scalars import pinned
@@ -38,9 +40,11 @@ def _basic_view(array: Array, parts: tuple[Any, ...]) -> Array:
 def getitem(array: Array, key: Any) -> Any:
     parts = _parts(key)
     if any(map(_is_advanced, parts)):
-        return outside(
-            operator.getitem, (array, key), {}, "indexing with an array, a list or a mask"
-        )
+        try:
+            return gathered(array, parts)
+        except Unhandled as reason:
+            what = f"indexing with an array {reason}"
+        return outside(operator.getitem, (array, key), {}, what)
     result = _basic_view(array, parts)
     if result.shape or any(part is ... for part in parts):
         result._is_scalar = False

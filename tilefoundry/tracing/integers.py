@@ -158,6 +158,7 @@ def decided(trace: Trace, node: Node, why: str = "Python reads its counter") -> 
 
 
 def _under(conditions: Sequence[Condition], node: Node) -> Node:
+    assert node.size == 1
     scalar = (c for c in conditions if c.rest is None or not c.rest.shape)
     return build.all_of([build.reshape(node, ()), *(part for c in scalar for part in c.nodes(()))])
 

@@ -1,0 +1,139 @@
+"""Reading through arrays of integers."""
+
+import operator
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tilefoundry._jit.dtypes import I64, NDArray
+from tilefoundry._jit.errors import BadIndexError
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph.node import LOADED
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry.array import Array
+from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.creation import counting
+from tilefoundry.namespace.derived import Unhandled, derived, numeric
+from tilefoundry.tracing.geometry import Geometry, memory_order
+from tilefoundry.tracing.scalars import pinned
+
+
+def _is_basic(part: Any) -> bool:
+    return part is None or part is ... or type(part) is slice
+
+
+def _as_index(part: Any) -> Array:
+    is_array = type(part) in (Array, np.ndarray) or isinstance(part, np.generic)
+    if not is_array and not p.holds_traced(part):
+        part = np.asarray(part)
+    if getattr(part, "dtype", I64).kind in "iu" and (index := p.as_array(part)).dtype.kind in "iu":
+        return index
+    raise Unhandled("that is a mask, or not of integers,")
+
+
+def _in_bounds(index: Array, axis: int, extent: int) -> Array:
+    """Clamped too, so that the kernel reads nothing stray before the error is raised."""
+    node = build.cast(p.read(index), I64)
+    faults = build.compared("less", node, -extent), build.compared("greater", node, extent - 1)
+    cause = f"an index is out of bounds for axis {axis} with size {extent}"
+    is_wrong = p.as_array(np.any(p.fresh(build.any_of(faults))))
+    if (known := p.known_values(is_wrong)) is None:
+        p.refuse_if(p.read(is_wrong), BadIndexError, cause)
+    elif known:
+        raise BadIndexError(cause)
+    zero, size, last = (build.constant(n, I64, node.shape) for n in (0, extent, extent - 1))
+    node = build.where(build.compared("less", node, 0), build.apply("add", node, size), node)
+    return p.fresh(build.apply("minimum", build.apply("maximum", node, zero), last))
+
+
+def _miniature(array: Array) -> NDArray:
+    """Zeros in the same memory order, with at most two elements along each axis."""
+    geometry = array._geometry
+    steps = [abs(s) * (n > 1) for n, s in zip(geometry.shape, geometry.strides, strict=True)]
+    ranks = sorted({0, *steps})
+    strides = [8 * ranks.index(step) for step in steps]
+    shape = [min(n, 2) for n in geometry.shape]
+    return np.lib.stride_tricks.as_strided(np.zeros(sum(strides) + 1, I64), shape, strides)
+
+
+def gathered(array: Array, parts: Sequence[Any]) -> Array:
+    """`array[parts]`, if at least one part is an array of integers and the rest are constant."""
+    trace = p.current_trace()
+    if trace.scope or trace.conditions:
+        raise Unhandled("in a mesh, tf.range or tf.when")
+    key = [part if _is_basic(part) else _as_index(part) for part in parts]
+    # The indexed axes stay whole in this view, which also finds what is wrong with the key.
+    whole = tuple(part if _is_basic(part) else slice(None) for part in key)
+    source = p.view(array, lambda ghost: ghost[whole])
+    if not source.size or any(type(part) is Array and not part.size for part in key):
+        raise Unhandled("with no elements")
+    indices, axis, added = dict[int, Array](), 0, 0
+    for part in key:
+        if type(part) is Array:
+            indices[axis] = _in_bounds(part, axis - added, source.shape[axis])
+        axis += source.ndim - len(key) + 1 if part is ... else 1
+        added += part is None
+    try:
+        common = np.broadcast_shapes(*(index.shape for index in indices.values()))
+    except ValueError:
+        shapes = " ".join(str(index.shape) for index in indices.values())
+        cause = f"indexing arrays could not be broadcast together with shapes {shapes}"
+        raise BadIndexError(cause) from None
+
+    # The indices' axes take the place of the indexed ones, unless anything stands between those.
+    places = [place for place, part in enumerate(key) if type(part) is Array]
+    first = min(indices) if places[-1] - places[0] < len(places) else 0
+    others = [axis for axis in range(source.ndim) if axis not in indices]
+    rest, extents = ([source.shape[axis] for axis in axes] for axes in (others, indices))
+    shape = (*rest[:first], *common, *rest[first:])
+    position = build.constant(0, I64, common)
+    for index, extent in zip(indices.values(), extents, strict=True):
+        scaled = build.apply("multiply", position, build.constant(extent, I64, common))
+        position = build.apply("add", scaled, build.broadcast(p.read(index), common))
+    at = ix.identity(shape)
+    loaded = build.view(position, shape, at[first : first + len(common)])
+    chosen = ix.unravel(ix.counter(LOADED, prod(extents)).expr, extents)
+    coordinates = dict(zip(indices, chosen, strict=True))
+    coordinates |= zip(others, (*at[:first], *at[first + len(common) :]), strict=True)
+    node = build.gather(
+        p.read(source), shape, tuple(coordinates[axis] for axis in range(source.ndim)), loaded
+    )
+
+    # NumPy's memory order follows from that of every operand, and shows in what `reshape` aliases.
+    unpadded = tuple(0 if x is None else ... if x is ... else slice(None) for x in key)
+    small = (
+        _miniature(x) if type(x) is Array else slice(None) if type(x) is slice else x for x in key
+    )
+    model = np.asarray(_miniature(p.view(source, lambda ghost: ghost[unpadded]))[tuple(small)])
+    order = memory_order([Geometry.of(model.shape, model.strides)])
+    return p.fresh(build.transpose(node, order), order, is_scalar=True)
+
+
+@derived(np.take, only_moves=True)
+def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
+    array, index = numeric(a), _as_index(pinned(indices))
+    array = p.as_array(np.ravel(array)) if axis is None or not array.ndim else array
+    axis = normalize_axis_index(0 if axis is None else operator.index(axis), array.ndim)
+    if mode not in ("raise", "wrap", "clip") or not array.size or index.dtype == np.uint64:
+        raise Unhandled("called so")
+    index, extent = p.cast(index, I64), array.shape[axis]
+    if mode != "raise":
+        index = p.as_array(index % extent if mode == "wrap" else np.clip(index, 0, extent - 1))
+    result = gathered(array, (*[slice(None)] * axis, index))
+    return p.cast(result, result.dtype, range(result.ndim))
+
+
+@derived(np.take_along_axis, only_moves=True)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    array, index = numeric(arr), _as_index(indices)
+    if axis is None or array.ndim != index.ndim or type(indices) not in (Array, np.ndarray):
+        raise Unhandled("called so")
+    axis = normalize_axis_index(operator.index(axis), array.ndim)
+    grid = [
+        index if k == axis else counting(n).reshape(n, *[1] * (array.ndim - 1 - k))
+        for k, n in enumerate(array.shape)
+    ]
+    return gathered(array, grid)
