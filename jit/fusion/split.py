@@ -10,20 +10,36 @@ from tilefoundry._jit.layouts.index import ZERO, ceil_div
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.target import Target
 
+# A CPU's prefetcher follows about this many rows at once.
+_STREAMS = 16
+_LEAST_STREAMED = 1 << 19
+_LEAST_STREAMED_WIDTH = 64
+
 
 def split_long_reductions(graph: Graph, target: Target) -> Graph:
+    largest = max((node.size for node in graph.parameters), default=0)
+
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
         node = build.rebuilt(node, inputs)
-        return (
-            _split(node, target) if node.kind is Kind.REDUCE and not region_of(node.scope) else node
-        )
+        splits = node.kind is Kind.REDUCE and not region_of(node.scope)
+        return _split(node, target, largest) if splits else node
 
     return graph.rewritten(rule)
 
 
-def _chunk_length(reduction: Node, length: int, target: Target) -> int:
+def _chunk_length(reduction: Node, length: int, target: Target, largest_input: int) -> int:
     """Depends on the shapes alone, so that the bits of a sum do not vary with the thread count."""
     rows = reduction.size
+    width = prod(reduction.shape[reduction.detail.axes[-1] + 1 :])
+    # One that is larger than any input is computed, not read, and its parts would be large too.
+    is_streamed = _LEAST_STREAMED <= rows * length <= largest_input
+    if (
+        not target.is_gpu
+        and is_streamed
+        and width >= _LEAST_STREAMED_WIDTH
+        and length >= 4 * _STREAMS
+    ):
+        return _STREAMS
     if target.is_gpu:
         wanted, least = (1024, 8192) if reduces_last_axis(reduction) else (1 << 17, 128)
     else:
@@ -35,10 +51,10 @@ def _chunk_length(reduction: Node, length: int, target: Target) -> int:
     return next((n for n in even if n <= 2 * ideal), ceil_div(ideal, least) * least)
 
 
-def _split(reduction: Node, target: Target) -> Node:
+def _split(reduction: Node, target: Target, largest_input: int) -> Node:
     name, axes = reduction.detail
     length = prod(reduced_shape(reduction))
-    chunk = _chunk_length(reduction, length, target)
+    chunk = _chunk_length(reduction, length, target, largest_input)
     if chunk >= length:
         return reduction
     # The last reduced axis becomes (chunks, chunk); the others keep an extent of 1.
@@ -58,4 +74,6 @@ def _split(reduction: Node, target: Target) -> Node:
     partials = [build.reduce(name, [last + 1], *pieces)]
     if reducer.by_position:
         partials.insert(0, build.reduce(name.removeprefix("arg"), [last + 1], pieces[0]))
-    return build.reshape(_split(build.reduce(name, [last], *partials), target), reduction.shape)
+    return build.reshape(
+        _split(build.reduce(name, [last], *partials), target, largest_input), reduction.shape
+    )

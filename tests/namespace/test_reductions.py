@@ -116,3 +116,9 @@ def test_empty(backend):
         x.max(1), x.argmax(1), x.max(0, initial=3), np.linalg.norm(x), x.T @ x, x @ x.T
     """
     check_cases(cases, backend, np.zeros((0, 3), "f4"))
+
+
+@pytest.mark.parametrize("shape", [(1001, 601), (3, 2700, 67), (9000, 1000)])
+def test_large_arrays_down_their_columns(shape):
+    cases = "x.sum(-2), x.max(-2), x.argmin(-2), (x > 0).all(-2), x - x.min(-2, keepdims=True)"
+    check_cases(cases, "cpu", whole_numbers(shape))
