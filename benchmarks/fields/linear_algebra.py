@@ -85,3 +85,13 @@ def floyd_warshall(distance):
     for k in range(len(distance)):
         np.minimum(distance, distance[:, k, None] + distance[k], out=distance)
     return distance.max()
+
+
+@program(lambda rng, n: (rng.random((n, n)) < 0.3,), 12, 1600)
+def pagerank(links, damping=0.85):
+    degree = links.sum(axis=0)
+    walk = np.where(degree > 0, links / np.maximum(degree, 1), 1 / len(links))
+    rank = np.full(len(links), 1 / len(links))
+    for _ in range(10):
+        rank = damping * walk.dot(rank) + (1 - damping) / len(links)
+    return rank, np.argsort(-rank)[:5]

@@ -91,7 +91,8 @@ def strided_base(operand: Node) -> Node:
         base = operand.inputs[0]
         address = ix.address(operand.detail, base.shape)
         inside = address.lo >= 0 and address.hi < base.size
-        if inside and all(isinstance(atom, ix.Var) for atom in address.terms):
+        is_affine = all(isinstance(atom, ix.Var) for atom in address.terms)
+        if inside and is_affine and base.kind is not Kind.SCALAR:  # which has no memory
             return base
     return operand
 

@@ -90,3 +90,13 @@ def test_bad_keys():
     check_error(lambda x, y, z: x[y, y.T], *arguments())
     check_error(lambda x, y, z: x[z, z, z, z], *arguments())
     check_error(lambda x, y, z: x[[1, 5]], *arguments())
+
+
+@pytest.mark.parametrize("fill", ["z", "3.0", "z + x[0, 0]", "np.float32(z)"])
+def test_one_number_as_a_whole_operand(backend, fill):
+    cases = f"""
+        x @ np.full(100, {fill}), np.full((64, 100), {fill}) @ x, np.full(9, {fill})[y]
+        np.broadcast_to({fill}, (100, 100)) @ x, np.broadcast_to({fill}, (9, 4))[y]
+        np.full(9, {fill})[y[0]], np.broadcast_to({fill}, 9)[y[0]]
+    """
+    check_cases(cases, backend, whole_numbers((100, 100), "f8"), np.array([1, 8, 0]), 2.0)

@@ -6,11 +6,11 @@ import tilefoundry as tf
 from benchmarks.fields import PROGRAMS, assert_close
 
 
-@pytest.mark.parametrize("options", [{}, {"backend": "cpu"}], ids=["default", "cpu"])
+@pytest.mark.parametrize("backend", ["auto", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_program_matches_numpy(name, options):
+def test_program_matches_numpy(name, backend):
     program = PROGRAMS[name]
-    jitted = tf.jit(program.function, **options)
+    jitted = tf.jit(program.function, backend=backend)
     for seed in range(2):  # new values show whatever the first trace wrongly kept
         ours, theirs = (program.inputs("small", seed) for _ in range(2))
         assert_close(jitted(*ours), program.function(*theirs))
