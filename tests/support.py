@@ -147,3 +147,14 @@ def check_error(function, *arguments):
     code = function.__code__
     assert ours.value.location in {(code.co_filename, line) for *_, line in code.co_lines()}
     assert_same(memory, before, name="memory")
+
+
+def nvrtc_or_skip():
+    pytest.importorskip("cuda.bindings", reason="NVRTC is not installed")
+    from tilefoundry._cuda_runtime import errors, nvrtc
+
+    try:
+        nvrtc.version()
+    except errors.CudaError:
+        pytest.skip("NVRTC is not installed")
+    return nvrtc

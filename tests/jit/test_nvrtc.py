@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import BF16, DTYPES, FLOAT8, is_float
+from support import BF16, DTYPES, FLOAT8, is_float, nvrtc_or_skip
 
 import tilefoundry as tf
 from tilefoundry._jit import schedules
@@ -18,13 +18,7 @@ UFUNCS = [
 @pytest.fixture(params=["sm_80", "sm_90a"])
 def compiled(request):
     """Gives the plan of a call, once all of its kernels have been compiled."""
-    pytest.importorskip("cuda.bindings", reason="NVRTC is not installed")
-    from tilefoundry._cuda_runtime import errors, nvrtc
-
-    try:
-        nvrtc.version()
-    except errors.CudaError:
-        pytest.skip("NVRTC is not installed")
+    nvrtc_or_skip()
 
     def compiled(function, *arguments):
         plan = tf.jit(function).lower(*arguments, target=request.param)

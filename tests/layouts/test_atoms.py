@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from support import nvrtc_or_skip
 
 import tilefoundry as tf
 from tilefoundry import atoms
@@ -136,12 +137,7 @@ def instruction(atom):
 
 @pytest.mark.parametrize(("target", "capability"), [("sm_80", 80), ("sm_90a", 90)])
 def test_the_assembler_accepts_each_atom(target, capability):
-    nvrtc = pytest.importorskip("tilefoundry._cuda_runtime.nvrtc")
-    errors = pytest.importorskip("tilefoundry._cuda_runtime.errors")
-    try:
-        nvrtc.version()
-    except errors.CudaError:
-        pytest.skip("needs NVRTC")
+    nvrtc = nvrtc_or_skip()
     lines = [f".reg .b{bits} r{bits}_<128>;" for bits in (16, 32, 64)]
     lines += [instruction(atom) for atom in EVERY_KIND if atom.min_capability <= capability]
     text = "\\n".join(lines)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from mesh_model import AXES, Model, Rejected, require
-from support import quietly, whole_numbers
+from support import nvrtc_or_skip, quietly, whole_numbers
 
 import tilefoundry as tf
 
@@ -460,13 +460,7 @@ def test_random_program(run, seed):
 
 @pytest.mark.parametrize("seed", SEEDS[::4])
 def test_random_program_compiles(seed):
-    pytest.importorskip("cuda.bindings", reason="NVRTC is not installed")
-    from tilefoundry._cuda_runtime import errors, nvrtc
-
-    try:
-        nvrtc.version()
-    except errors.CudaError:
-        pytest.skip("NVRTC is not installed")
+    nvrtc_or_skip()
     program = drawn(seed)
     print(program)
     with unless_refused():

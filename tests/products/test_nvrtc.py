@@ -3,10 +3,9 @@
 import gemm
 import numpy as np
 import pytest
-from support import BF16
+from support import BF16, nvrtc_or_skip
 
 import tilefoundry as tf
-from tilefoundry._jit.errors import DeviceError
 
 
 def layer(x, w):
@@ -19,16 +18,9 @@ def causal(q, k):
 
 
 def compiled(function, target, *arguments):
-    try:
-        return [
-            kernel
-            for kernel in tf.jit(function).lower(*arguments, target=target).kernels
-            if kernel.cubin
-        ]
-    except DeviceError as error:
-        if "NVRTC was not found" not in str(error):
-            raise
-        pytest.skip("needs NVRTC")
+    nvrtc_or_skip()
+    plan = tf.jit(function).lower(*arguments, target=target)
+    return [kernel for kernel in plan.kernels if kernel.cubin]
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_90a"])
