@@ -1,5 +1,6 @@
 """Loop nests over one unit's slots."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -65,18 +66,23 @@ def _stretches(var: Var, guard: Guard) -> list[tuple[int, int]]:
 def _share_guarded_loads(body: list[ir.Statement]) -> list[ir.Statement]:
     """Makes each guarded load that no trip changes once. NVRTC does so only for unguarded ones."""
     written = {buffer for buffer, writes in ir.touched(body) if writes}
-    nested = [statement for _, statement in ir.walk(body)]
-    varying = {s.var for s in nested if isinstance(s, ir.Let | ir.Loop)}
+    nested = list(ir.walk(body))
+    varying = {s.var for _, s in nested if isinstance(s, ir.Let | ir.Loop)}
+    loads = Counter[ir.Access]()
+    for depth, statement in nested:
+        if isinstance(statement, ir.Load):
+            loads[statement.access] += 1 + depth  # one in a loop is made again
     first: dict[ir.Access, ir.Load] = {}
 
-    def is_invariant(access: ir.Access) -> bool:
+    def is_repeated(access: ir.Access) -> bool:
         is_constant = access.buffer.storage is Storage.GMEM and access.buffer not in written
-        return is_constant and not varying & variables((access.offset, *access.guard))
+        is_invariant = is_constant and not varying & variables((access.offset, *access.guard))
+        return is_invariant and loads[access] > 1
 
     def shared(s: ir.Statement) -> list[ir.Statement]:
         if isinstance(s, ir.Loop) and not s.guard:
             return [replace(s, body=[kept for inner in s.body for kept in shared(inner)])]
-        if not (isinstance(s, ir.Load) and s.access.guard and is_invariant(s.access)):
+        if not (isinstance(s, ir.Load) and s.access.guard and is_repeated(s.access)):
             return [s]
         earliest = first.setdefault(s.access, s)
         return [] if earliest is s else [ir.Compute(s.result, "copy", (earliest.result,))]
