@@ -14,6 +14,7 @@ from typing import TypeAlias, TypeVar
 from tilefoundry._jit.errors import UnsupportedError
 from tilefoundry._jit.fusion.fuse import fuse, strided_base
 from tilefoundry._jit.fusion.group import Group
+from tilefoundry._jit.fusion.scatter import order_scatters
 from tilefoundry._jit.fusion.segments import Repeated, Segment, segments
 from tilefoundry._jit.fusion.split import split_long_reductions
 from tilefoundry._jit.graph import simplify
@@ -175,7 +176,7 @@ def make_plan(graph: Graph, target: Target, strict: bool = False) -> Plan:
         if target.is_gpu:
             simple = tile_products(fuse_attention(simple, target), target)
         simple = simplify.expand_products(simple, target)
-        simple = split_long_reductions(simple, target)
+        simple = order_scatters(split_long_reductions(simple, target), target)
         simple = _dumped("simplified", simplify.share_equal_nodes(simple))
         try:
             return Plan(

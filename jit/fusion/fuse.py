@@ -73,7 +73,7 @@ def _survey(nodes: list[Node], is_given: Callable[[Node], bool]) -> dict[Node, _
             s.overwriter for s in sources if s.overwriter and s.overwriter.serial > node.serial
         ]
         overwriter = min(later, key=lambda update: update.serial, default=None)
-        if node.kind in (Kind.REDUCE, Kind.TILED):
+        if node.kind in (Kind.REDUCE, Kind.TILED, Kind.SCAN):
             found[node] = _Upstream(
                 _LOAD_COST, node if node.kind is Kind.REDUCE else None, overwriter
             )
@@ -147,6 +147,9 @@ class _Fusion:
         if node.kind is Kind.REDUCE and node not in group.unrolled:
             admitted = group.admit(node, indices[0])
             assert admitted
+        if node.kind is Kind.SCAN:
+            admitted = group.admit_scan(node, indices[0])
+            assert admitted
         if node.kind is Kind.TILED:
             group.product = node
             group.open &= not node.detail.stores_itself
@@ -171,6 +174,8 @@ class _Fusion:
         if node.kind is Kind.TILED:
             (group, at), *others = accesses
             return not (others or node.detail.stores_itself) and group.follows(node, at) is not None
+        if node.kind is Kind.SCAN:
+            return len(accesses) == 1 and accesses[0][0].admit_scan(node, accesses[0][1])
         if len(accesses) > _MOST_ACCESSES or any(g.operations > _MOST_OPERATIONS for g in uses):
             return False
         if any(divisions(at) > _MOST_DIVISIONS for _, at in accesses):
@@ -240,12 +245,16 @@ class _Fusion:
         overwriter = None if root.kind is Kind.UPDATE else upstream.overwriter
         if overwriter and group.lead < self._lead(overwriter):
             return False
+        if root.kind is Kind.SCAN:
+            return group.admit_scan(root, at)
         return upstream.reduction is None or group.admit(upstream.reduction, at)
 
     def _store_update(self, update: Node, uses: Uses) -> None:
         base, *operands = update.inputs
         group = self._house(update, uses)
         self._need(base, group.lead)
+        if update.detail.repeats:
+            group.open, group.scatter = False, update
         for operand in operands:
             self._use(group, operand, group.roots[update])
             if update in self.isolated:

@@ -69,6 +69,8 @@ class Group:
     unrolled: set[Node] = field(default_factory=set)  # short reductions, written out in full
     operations: int = 0
     product: Node | None = None  # a tiled one, of which the rest is the epilogue
+    scanned: tuple[Var, int] | None = None  # the axis along which its scans run, and their chunk
+    scatter: Node | None = None  # its one root, if that may store an element several times
 
     @classmethod
     def over(cls, shape: Shape, lead: int) -> "Group":
@@ -101,7 +103,7 @@ class Group:
         """Whether each row can compute its own element of `reduction`. If so, settles the rows."""
         length, inner = prod(reduced_shape(reduction)), reduces_last_axis(reduction)
         used = variables(at)
-        if self.product:
+        if self.product or self.scanned or self.scatter:
             return False
         if self.columns is not None:
             fits = (extent(self.columns), self.columns_are_inner) == (length, inner)
@@ -121,9 +123,24 @@ class Group:
         self.columns, self.columns_are_inner = columns, inner
         return True
 
+    def admit_scan(self, scan: Node, at: Index) -> bool:
+        """Whether it visits the elements of `scan` once each, in order along one of its axes."""
+        _, axis, chunk = scan.detail
+        along, others = at[axis].as_var(), variables(at[:axis] + at[axis + 1 :])
+        if self.columns is not None or self.product or self.scatter:
+            return False
+        if along is None or along not in self.axes or along in others:
+            return False
+        is_whole = along.extent == scan.shape[axis] and extent(self.axes) == scan.size
+        if not is_whole or self.scanned not in (None, (along, chunk)):
+            return False
+        self.scanned = along, chunk
+        return True
+
     def follows(self, product: Node, at: Index) -> dict[Var, Expr] | None:
         """Its axes in the coordinates of `product`, if it could be that node's epilogue."""
-        if self.columns is not None or self.product not in (None, product):
+        is_taken = self.columns is not None or self.scanned or self.scatter
+        if is_taken or self.product not in (None, product):
             return None
         found = dict.fromkeys(self.axes, ZERO)
         for expr, position in zip(at, ix.identity(product.shape), strict=True):

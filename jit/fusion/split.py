@@ -1,4 +1,4 @@
-"""A long reduction with few results leaves the machine idle, so it is done in two stages."""
+"""A long reduction or scan with few rows leaves the machine idle, so it is done in stages."""
 
 from math import prod
 
@@ -21,6 +21,8 @@ def split_long_reductions(graph: Graph, target: Target) -> Graph:
 
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
         node = build.rebuilt(node, inputs)
+        if node.kind is Kind.SCAN:
+            return _split_scan(node, target)
         splits = node.kind is Kind.REDUCE and not region_of(node.scope)
         return _split(node, target, largest) if splits else node
 
@@ -77,3 +79,38 @@ def _split(reduction: Node, target: Target, largest_input: int) -> Node:
     return build.reshape(
         _split(build.reduce(name, [last], *partials), target, largest_input), reduction.shape
     )
+
+
+def _scan_chunk(scan: Node, target: Target) -> int:
+    length = scan.shape[scan.detail.axis]
+    rows, width = scan.size // length, prod(scan.shape[scan.detail.axis + 1 :])
+    if not target.is_gpu:
+        return (
+            max(64, (1 << 16) // width)
+            if rows < 4 * width < 256 and scan.size >= 1 << 21
+            else length
+        )
+    wanted, chunk = (1 << 11, 1 << 11) if width == 1 else (1 << 16, 32)
+    return chunk if rows < wanted and length > 2 * chunk else length
+
+
+def _split_scan(scan: Node, target: Target) -> Node:
+    """Each chunk is scanned alone, and starts from a scan of the totals of those before it."""
+    (name, axis, _), (source,) = scan.detail, scan.inputs
+    length, chunk = scan.shape[axis], _scan_chunk(scan, target)
+    if chunk >= length:
+        return scan
+    before, after, reducer = scan.shape[:axis], scan.shape[axis + 1 :], REDUCERS[name]
+    shape = (*before, ceil_div(length, chunk) - 1, chunk, *after)
+    at = ix.identity(shape)
+    pieces = build.view(
+        source, shape, (*at[:axis], at[axis] * chunk + at[axis + 1], *at[axis + 2 :])
+    )
+    totals = build.reshape(build.reduce(name, [axis + 1], pieces), (*shape[: axis + 1], *after))
+    if (totals := build.scan(name, axis, totals)).kind is Kind.SCAN:
+        totals = _split_scan(totals, target)
+    at = ix.identity(scan.shape)
+    earlier = at[axis] // chunk - 1
+    start = build.view(build.copy(totals), scan.shape, (*at[:axis], earlier, *at[axis + 1 :]))
+    start = build.where(build.holds(earlier, scan.shape), start, reducer.neutral(scan.dtype))
+    return build.apply(reducer.step, start, build.scan(name, axis, source, chunk))

@@ -14,13 +14,15 @@ import numpy as np
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import F64, DType, NDArray
 from tilefoundry._jit.graph.node import VERSIONS, Graph, Kind, Node, memory_of
-from tilefoundry._jit.graph.reference import Evaluation, value_of
+from tilefoundry._jit.graph.reference import Evaluation, put, value_of
+from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.ops.table import OPS
 
 MATH_ULPS = 4
 # A sum's error in any blocked order, in epsilons of the sum of its terms' magnitudes.
 _SUM_EPSILONS = 8
 _RUN = 32  # terms that a float64 product adds up in one go
+_COMBINING = (Kind.REDUCE, Kind.SCAN)
 _MOVES = (Kind.VIEW, Kind.COPY, Kind.RESHARD)
 # NumPy's choice between zeros of opposite sign depends on its version and on the CPU.
 _EITHER_ZERO = ("maximum", "minimum", "fmax", "fmin", "nextafter")
@@ -63,7 +65,7 @@ class Bounded(Evaluation):
 
     def _node(self, node: Node) -> NDArray:
         is_loose = any(map(self.interval, node.inputs))
-        if node.kind is Kind.UPDATE and is_loose:
+        if node.kind is Kind.UPDATE and (is_loose or (node.detail.combine and _is_float(node))):
             self._store_ends(node)
         value = super()._node(node)
         if node.kind in VERSIONS:
@@ -79,7 +81,7 @@ class Bounded(Evaluation):
     def _is_inexact(self, node: Node, value: NDArray) -> bool:
         if not _is_float(node):
             return False
-        if node.kind is Kind.REDUCE:  # even a maximum may be either of two zeros
+        if node.kind in _COMBINING:  # even a maximum may be either of two zeros
             return node.detail.reducer in ("sum", "prod") or not value.all()
         if node.kind is Kind.MAP and node.detail in _EITHER_ZERO:
             a, b = (self.values[source] for source in node.inputs)
@@ -92,7 +94,7 @@ class Bounded(Evaluation):
             return _mapped(node, value, operands)
         if node.kind is Kind.DOT:
             return _multiplied(node, value, *operands)
-        if node.kind is Kind.REDUCE and node.detail.reducer not in ("max", "min"):
+        if node.kind in _COMBINING and node.detail.reducer not in ("max", "min"):
             rule = {"sum": _summed, "prod": _product}.get(node.detail.reducer, _position)
             return rule(node, value, *operands)
         ends = Interval(
@@ -110,8 +112,11 @@ class Bounded(Evaluation):
         ends = self.interval(base) or Interval(*(self.values[base].copy() for _ in range(2)))
         self._intervals[memory_of(base)] = ends
         address, wanted = self._destination(node, self.values[loaded[0]] if loaded else 0)
-        for memory, stored in zip(ends, self._operand(value), strict=True):
-            memory.reshape(-1)[address] = stored[wanted]
+        for memory, stored, side in zip(ends, self._operand(value), (-1, 1), strict=True):
+            slack = _scattered_slack(node, memory, address, stored[wanted])
+            put(node, memory, address, stored[wanted])
+            if slack is not None:
+                np.add(memory, side * slack, memory, where=slack > 0, casting="unsafe")
         if loaded and (steering := self.interval(loaded[0])):  # it may store elsewhere, or not
             for side in steering:
                 address, _ = self._destination(
@@ -220,10 +225,31 @@ def _slack(node: Node, size: NDArray, terms: int, most: float) -> NDArray:
     return np.where(np.isfinite(size) & (size > 0), slack, 0)
 
 
+def _scattered_slack(update: Node, memory: NDArray, address: NDArray, terms: NDArray) -> Any:
+    """Each step of a sum or a product rounds once, and they may come in any order."""
+    if update.detail.combine not in ("sum", "prod") or not _is_float(update):
+        return None
+    size = np.abs(memory).astype(F64)
+    put(update, size, address, np.abs(terms))
+    steps = np.bincount(address.ravel(), minlength=memory.size).reshape(memory.shape)
+    return np.where(np.isfinite(size), steps * float(dtypes.finfo(update.dtype).eps) * size, 0)
+
+
+def _combined(node: Node, values: NDArray, dtype: Any) -> NDArray:
+    ufunc = REDUCERS[node.detail.reducer].ufunc
+    if node.kind is Kind.SCAN:
+        return ufunc.accumulate(values, node.detail.axis, dtype)
+    return np.asarray(ufunc.reduce(values, node.detail.axes, dtype, keepdims=True))
+
+
+def _count_of_terms(node: Node) -> int:
+    is_scan = node.kind is Kind.SCAN
+    return int(node.shape[node.detail.axis] if is_scan else node.inputs[0].size // node.size)
+
+
 def _summed(node: Node, value: NDArray, terms: Interval) -> Interval:
     def total(x: NDArray) -> NDArray:
-        dtype = _wide(node.dtype) if _is_float(node) else node.dtype
-        return np.asarray(np.add.reduce(x, node.detail.axes, dtype, keepdims=True))
+        return _combined(node, x, _wide(node.dtype) if _is_float(node) else node.dtype)
 
     low = total(terms.low)
     high = low if terms.low is terms.high else total(terms.high)
@@ -231,7 +257,8 @@ def _summed(node: Node, value: NDArray, terms: Interval) -> Interval:
         return _rounded(node, value, low, high)
     info, source = dtypes.finfo(node.dtype), node.inputs[0]
     size = total(_magnitude(terms))
-    slack = _slack(node, size, source.size // node.size, _SUM_EPSILONS)
+    most = np.inf if node.kind is Kind.SCAN else _SUM_EPSILONS  # a scan may be serial
+    slack = _slack(node, size, _count_of_terms(node), most)
     while source.kind in _MOVES:
         source = source.inputs[0]
     # Small whole numbers add up exactly, unless they are products that an FMA leaves unrounded.
@@ -244,14 +271,14 @@ def _summed(node: Node, value: NDArray, terms: Interval) -> Interval:
 
 def _product(node: Node, value: NDArray, factors: Interval) -> Interval:
     def total(x: NDArray) -> NDArray:
-        return np.asarray(np.prod(x, node.detail.axes, np.longdouble, keepdims=True))
+        return _combined(node, x, np.longdouble)
 
     if not _is_float(node):
         return Interval(value, value).opened(total(factors.low == factors.high) == 0)
     info, most = dtypes.finfo(node.dtype), _magnitude(factors)
     middle = total(factors.low / 2 + factors.high.astype(np.longdouble) / 2)
     # Each multiplication rounds once, in whatever order.
-    growth = np.exp(node.inputs[0].size // node.size * float(info.eps) / 2)
+    growth = np.exp(_count_of_terms(node) * float(info.eps) / 2)
     slack = total(most) * (growth - 1) + (total(most) - np.abs(middle))
     slack = np.where(np.isfinite(slack), np.abs(slack), 0)
     ordinary = np.where(np.isfinite(most) & (most > 0), most, node.dtype.type(1))

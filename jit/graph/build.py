@@ -13,6 +13,7 @@ from tilefoundry._jit.graph.node import (
     Node,
     Reduction,
     Reshard,
+    Scan,
     Scope,
     Store,
     enclosing,
@@ -113,6 +114,12 @@ def reduce(reducer: str, axes: Sequence[int], *inputs: Node) -> Node:
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(inputs[0].shape))
     detail = Reduction(reducer, tuple(sorted(axes)))
     return Node(Kind.REDUCE, inputs, shape, inputs[-1].dtype, detail)
+
+
+def scan(reducer: str, axis: int, node: Node, chunk: int = 0) -> Node:
+    if node.shape[axis] < 2:
+        return node
+    return Node(Kind.SCAN, (node,), node.shape, node.dtype, Scan(reducer, axis, chunk))
 
 
 def dot(a: Node, b: Node) -> Node:

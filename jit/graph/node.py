@@ -32,6 +32,7 @@ class Kind(enum.Enum):
     VIEW = "view"  # the input at other coordinates: Index. Out of range, the value is arbitrary
     COPY = "copy"  # the same values in memory of their own
     REDUCE = "reduce"  # keeps the reduced axes, with extent 1: Reduction
+    SCAN = "scan"  # each element combined with those before it along an axis: Scan
     DOT = "dot"  # (..., m, k) by (..., k, n) with equal batch shapes: a TiledMma, if any
     TILED = "tiled"  # products, computed a tile at a time from the inputs' memory: Tiled
     GATHER = "gather"  # a view whose Index also has the variable LOADED, which is the second input
@@ -61,6 +62,12 @@ class Reduction(NamedTuple):
     axes: tuple[int, ...]
 
 
+class Scan(NamedTuple):
+    reducer: str
+    axis: int
+    chunk: int = 0  # it starts afresh after that many elements
+
+
 class Store(NamedTuple):
     """An update's third input, if any, is the variable LOADED, and negative for no store."""
 
@@ -70,6 +77,8 @@ class Store(NamedTuple):
     rebinds: bool = False  # gives a carry its next value, and that value's states
     contended: bool = False  # of several writers of an element, any may win
     exclusive: bool = True  # an element has the same writer on every trip of the loops around
+    repeats: bool = False  # it may store an element several times, and does so in row-major order
+    combine: str | None = None  # a reducer, which joins each value to what the memory holds
 
 
 class Reshard(NamedTuple):

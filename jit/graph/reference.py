@@ -76,7 +76,7 @@ class Evaluation:
 
     def _store(self, node: Node, memory: NDArray, value: NDArray, loaded: Any = 0) -> None:
         address, wanted = self._destination(node, loaded)
-        memory.reshape(-1)[address] = value[wanted]
+        put(node, memory, address, value[wanted])
         if (mask := self.stored.get(memory_of(node))) is not None:
             mask[address] = True
 
@@ -89,6 +89,13 @@ class Evaluation:
             wanted = wanted & (condition >= 0)
         chosen = ... if wanted.all() else np.broadcast_to(wanted, shape)
         return np.broadcast_to(address, shape)[chosen], chosen
+
+
+def put(update: Node, memory: NDArray, address: NDArray, values: NDArray) -> None:
+    if update.detail.combine:
+        REDUCERS[update.detail.combine].ufunc.at(memory.reshape(-1), address, values)
+    else:
+        np.put(memory, address, values)
 
 
 def over(expr: Expr, shape: Shape, given: Mapping[str, Any]) -> Any:
@@ -116,6 +123,10 @@ def value_of(node: Node, inputs: list[NDArray], counters: Mapping[str, int]) -> 
             return inputs[0].copy()
         case Kind.REDUCE:
             return _reduce(node, *inputs)
+        case Kind.SCAN:
+            assert not node.detail.chunk
+            accumulate = REDUCERS[node.detail.reducer].ufunc.accumulate
+            return accumulate(inputs[0], node.detail.axis, _accumulator(node))
         case Kind.DOT:
             return np.matmul(*(x.astype(dtypes.widened(node.dtype)) for x in inputs))
     raise AssertionError(f"{node} has no value")
@@ -127,11 +138,15 @@ def _map(node: Node, inputs: list[NDArray]) -> Any:
     return OPS[node.detail].numpy(*inputs)
 
 
+def _accumulator(node: Node) -> Any:
+    """Wider than any kernel's, so that the order of a sum does not matter."""
+    dtype = node.inputs[0].dtype
+    return np.longdouble if dtypes.kind(dtype) == "f" else dtype
+
+
 def _reduce(node: Node, values: NDArray, positions: NDArray | None = None) -> Any:
     reducer, axes = REDUCERS[node.detail.reducer], node.detail.axes
-    # Wider than any kernel accumulates, so that the order of a sum does not matter.
-    dtype = np.longdouble if dtypes.kind(values.dtype) == "f" else values.dtype
-    best = reducer.ufunc.reduce(values, axes, dtype, keepdims=True)
+    best = reducer.ufunc.reduce(values, axes, _accumulator(node), keepdims=True)
     if positions is None:
         return best
     winners = (values == best) | (values != values)

@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -114,12 +115,14 @@ class Builder:
         value: Value,
         guard: Guard = (),
         contended: bool = False,
+        atomic: str | None = None,
     ) -> None:
         access = self._access(buffer, offset, guard)
         lanes = ir.lanes_of(offset, *access.guard)
         if value.lanes != lanes:
             value = self.variable(value, lanes)
-        self.body.append(ir.Store(access, value.register, self.location, contended))
+        access = replace(access, runs=()) if atomic else access
+        self.body.append(ir.Store(access, value.register, self.location, contended, atomic))
 
     def _access(self, buffer: ir.Buffer, offset: Expr, guard: Guard) -> ir.Access:
         lane = ir.lane_var(ir.lanes_of(offset))

@@ -143,15 +143,19 @@ class Load:
 
 @dataclass(frozen=True)
 class Store:
-    """Of several threads that store to an element, any may win if the store is `contended`."""
+    """Of several threads that store to an element, any may win if the store is `contended`.
+
+    If it is `atomic`, that reducer joins each value to what the element holds.
+    """
 
     access: Access
     value: Register
     location: Location | None = field(default=None, compare=False)
     contended: bool = False
+    atomic: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.access} <- {self.value.name}"
+        return f"{self.access} <-{self.atomic or ''} {self.value.name}"
 
 
 @dataclass(frozen=True)

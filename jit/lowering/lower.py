@@ -1,12 +1,12 @@
 """Emits the steps of a placed graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from tilefoundry._jit.dtypes import I64
 from tilefoundry._jit.errors import LimitError
-from tilefoundry._jit.graph.node import Node, memory_of
+from tilefoundry._jit.graph.node import Kind, Node, memory_of, ordered
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.kernel.builder import Builder
 from tilefoundry._jit.layouts import index as ix
@@ -19,6 +19,7 @@ from tilefoundry._jit.lowering.loops import first_point, lane_free, nest
 from tilefoundry._jit.lowering.pipeline import Pipeline, taking_turns
 from tilefoundry._jit.lowering.products import lower_product
 from tilefoundry._jit.lowering.reductions import lower_reduction
+from tilefoundry._jit.lowering.scans import start_scan
 from tilefoundry._jit.lowering.stores import store, storing_guard
 from tilefoundry._jit.lowering.values import Values
 from tilefoundry._jit.placed.steps import (
@@ -133,9 +134,13 @@ class _Lowering:
             if write.memory in self.drained:
                 self.pipeline.wait_until_drained(values.kept[write.memory].buffer)
 
+        scans: list[Callable[[Point], None]] = []
+
         def body(point: Point) -> None:
             # A unit that will not store must not read either: another may be storing there.
             own = storing_guard(values, writes[0], point) if len(writes) == 1 else ()
+            for step in scans:
+                step(point)
             reading = replace(point, guard=point.guard + own)
             operands = [[values.padded(x, reading, w.inside) for x in w.operands] for w in writes]
             for write, computed in zip(writes, operands, strict=True):
@@ -148,6 +153,8 @@ class _Lowering:
             guard = ix.compose(
                 tuple(c for c in sweep.guard if c not in common), point.placement.shape, point.index
             )
+            needed = ordered((x for write in writes for x in write.operands), values.is_stored)
+            scans += [start_scan(values, node, point) for node in needed if node.kind is Kind.SCAN]
             nest(builder, replace(point, guard=point.guard + lane_free(guard)), counters, body)
         builder.body += self._fences(map(self.placed.home_of, writes))
 

@@ -1,6 +1,6 @@
 """Stores one point's value, wherever its memory lies."""
 
-from tilefoundry._jit.graph.node import loaded_variable, memory_of
+from tilefoundry._jit.graph.node import Store, loaded_variable, memory_of
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Guard, Var
@@ -9,6 +9,7 @@ from tilefoundry._jit.layouts.placement import Point, Storage
 from tilefoundry._jit.lowering.kept import Kept
 from tilefoundry._jit.lowering.loops import lane_free
 from tilefoundry._jit.lowering.values import Values
+from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.ops.value import Value
 from tilefoundry._jit.placed.steps import Home, Write
 
@@ -53,19 +54,24 @@ def store(values: Values, write: Write, point: Point, value: Value, *loaded: Val
     builder.location = write.location or builder.location
     buffer, offset, guard = _place(values, write, point)
     guard += storing_guard(values, write, point)
-    moving, contended = loaded_variable([offset]), bool(write.store and write.store.contended)
+    moving, how = loaded_variable([offset]), write.store or Store(offset)
 
     def emit(given: dict[Var, Expr], value: Value, *loaded: Value) -> None:
         wanted = tuple(builder.let(at, -1, 0) for at in loaded)
         if moving:
             given[moving] = builder.let(loaded[0], moving.lo, moving.hi)
-        conditions = ix.substituted(guard, given) + wanted
-        builder.store(buffer, offset.substitute(given), value, conditions, contended)
+        place, conditions = offset.substitute(given), ix.substituted(guard, given) + wanted
+        if how.combine and not builder.target.is_gpu:  # where no other task has that element
+            value = builder.load(buffer, place, conditions).apply(REDUCERS[how.combine].step, value)
+        atomic = how.combine if builder.target.is_gpu else None
+        builder.store(buffer, place, value, conditions, how.contended, atomic)
 
-    if value.lanes <= ir.lanes_of(offset, *guard) and all(at.lanes == 1 for at in loaded):
+    lanes = max(x.lanes for x in (value, *loaded))
+    lanes = ir.lanes_of(*point.slots) if how.combine else lanes
+    spread = ir.lanes_of(offset) if how.combine else ir.lanes_of(offset, *guard)
+    if lanes <= spread and all(at.lanes == 1 for at in loaded):
         emit({}, value, *loaded)
         return
-    lanes = max(x.lanes for x in (value, *loaded))
     for k in range(lanes):
         parts = (x if x.lanes == 1 else builder.lanes(x, k, 1) for x in (value, *loaded))
         emit({ir.lane_var(lanes): ix.as_expr(k)}, *parts)

@@ -24,6 +24,10 @@ class Reducer:
     def identity(self, dtype: DType) -> tuple[Any, ...]:
         return (self.start(dtype), np.iinfo(I64).max)[: 1 + self.by_position]
 
+    def neutral(self, dtype: DType) -> Any:
+        """Changes no bit of what it is combined with, which 0.0 does to -0.0."""
+        return -0.0 if self.ufunc is np.add and dtype.kind == "f" else self.start(dtype)
+
     def combine(self, a: State, b: State) -> State:
         if not self.by_position:
             return (a[0].apply(self.step, b[0]),)

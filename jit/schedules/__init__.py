@@ -3,11 +3,27 @@
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.products.gemm import Gemm
-from tilefoundry._jit.schedules import attention, columns, elementwise, gemm, rows, transposed
+from tilefoundry._jit.schedules import (
+    attention,
+    columns,
+    elementwise,
+    gemm,
+    rows,
+    scans,
+    scatters,
+    transposed,
+)
 from tilefoundry._jit.target import Target
 
 # Each gives None for a group that is not of its kind.
-SCHEDULES = (columns.schedule, rows.schedule, transposed.schedule, elementwise.schedule)
+SCHEDULES = (
+    scans.schedule,
+    scatters.schedule,
+    columns.schedule,
+    rows.schedule,
+    transposed.schedule,
+    elementwise.schedule,
+)
 
 
 def place(group: Group, target: Target) -> list[Placed]:

@@ -36,6 +36,9 @@ class Canonical:
         """With a `tile` of the group's product, it is the epilogue of that tile alone."""
         self.shape = tile.value.shape if tile else tuple(extent(axes) for axes in dims)
         self.reduced = [i for i, axes in enumerate(dims) if group.columns and axes == group.columns]
+        self.scanned = [
+            i for i, axes in enumerate(dims) if group.scanned and axes == group.scanned[:1]
+        ]
         self.arguments = tile.arguments if tile else Arguments()
         self._group, self._homes, self._tile = group, dict[Node, Home](), tile
         self._flat: dict[Var, Expr] = dict(tile.positions) if tile else {}
@@ -67,7 +70,10 @@ class Canonical:
         operands = [values[source, at] for source in (root.inputs[1:] if is_update else [root])]
         (address, *guard), shape = self._flattened(store_address(root, at), *store_guard(root, at))
         shape = np.broadcast_shapes(shape, *(operand.shape for operand in operands))
-        store = Store(address, tuple(guard), contended=is_update and root.detail.contended)
+        store = Store(address, tuple(guard))
+        if is_update:
+            store = store._replace(contended=root.detail.contended, combine=root.detail.combine)
+        shape = self.shape if store.combine else shape
         value, *loaded = (build.broadcast(operand, shape) for operand in operands)
         return Write(self.arguments.of(root), value, root.location, store, next(iter(loaded), None))
 
@@ -94,6 +100,9 @@ class Canonical:
         if node.kind is Kind.REDUCE and node not in self._group.unrolled:
             operands = [build.broadcast(operand, self.shape) for operand in operands]
             return build.reduce(node.detail.reducer, self.reduced, *operands)
+        if node.kind is Kind.SCAN:
+            operand = build.broadcast(operands[0], self.shape)
+            return build.scan(node.detail.reducer, self.scanned[0], operand)
         operands = [build.broadcast(operand, shape) for operand in operands]
         if node.kind is Kind.MAP:
             return Node(Kind.MAP, tuple(operands), shape, node.dtype, node.detail)

@@ -178,7 +178,10 @@ class _Revealer:
         frame = _Frame(state, value.shape)
         address, *guard = ix.substituted(node.expressions, frame.values)
         address += ix.address(frame.units(private), [a.extent for a in private]) * node.size
-        store, scalar = Store(address, ix.unproven(guard)), scalar_of(loaded[0] if loaded else None)
+        store = Store(
+            address, ix.unproven(guard), repeats=node.detail.repeats, combine=node.detail.combine
+        )
+        scalar = scalar_of(loaded[0] if loaded else None)
         shared = [axis for axis in state.varying if axis not in private]
         writers = ix.axis_vars(frame.shape)
         clash = bool(shared) and collide(address, store.guard, scalar, frame.values, writers)

@@ -46,7 +46,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 def _check_operand(value: Any, only_moves: bool) -> None:
     kind = type(value)
-    if value is None or kind in (str, range, type) or issubclass(kind, np.dtype):
+    if value is None or kind in (str, range, type, slice, type(...)) or issubclass(kind, np.dtype):
         return
     if not (p.is_host_scalar(value) or kind is np.ndarray or (kind is Array and value._trace)):
         raise Unhandled(f"of a {kind.__name__}")

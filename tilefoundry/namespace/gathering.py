@@ -3,25 +3,29 @@
 import operator
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tilefoundry._jit.dtypes import I64, NDArray
+from tilefoundry._jit import dtypes
+from tilefoundry._jit.dtypes import I64, U64, NDArray
 from tilefoundry._jit.errors import BadIndexError
 from tilefoundry._jit.graph import build
-from tilefoundry._jit.graph.node import LOADED
+from tilefoundry._jit.graph.node import LOADED, Node, region_of
+from tilefoundry._jit.graph.ranges import value_range
 from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.index import Index
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import counting
 from tilefoundry.namespace.derived import Unhandled, derived, numeric
+from tilefoundry.namespace.windows import clamped, from_the_end, refuse_if_any
 from tilefoundry.tracing.geometry import Geometry, memory_order
 from tilefoundry.tracing.scalars import pinned
 
 
-def _is_basic(part: Any) -> bool:
+def is_basic(part: Any) -> bool:
     return part is None or part is ... or type(part) is slice
 
 
@@ -36,17 +40,18 @@ def _as_index(part: Any) -> Array:
 
 def _in_bounds(index: Array, axis: int, extent: int) -> Array:
     """Clamped too, so that the kernel reads nothing stray before the error is raised."""
-    node = build.cast(p.read(index), I64)
-    faults = build.compared("less", node, -extent), build.compared("greater", node, extent - 1)
-    cause = f"an index is out of bounds for axis {axis} with size {extent}"
-    is_wrong = p.as_array(np.any(p.fresh(build.any_of(faults))))
-    if (known := p.known_values(is_wrong)) is None:
-        p.refuse_if(p.read(is_wrong), BadIndexError, cause)
-    elif known:
-        raise BadIndexError(cause)
-    zero, size, last = (build.constant(n, I64, node.shape) for n in (0, extent, extent - 1))
-    node = build.where(build.compared("less", node, 0), build.apply("add", node, size), node)
-    return p.fresh(build.apply("minimum", build.apply("maximum", node, zero), last))
+    node = p.read(index)
+    low, high = value_range(node)
+    if index.dtype == U64:  # which NumPy wraps around
+        low, high = (low, high) if high < 2**63 else dtypes.extremes(I64)
+    node = build.cast(node, I64)
+    if low < -extent or high >= extent:
+        faults = build.compared("less", node, -extent), build.compared("greater", node, extent - 1)
+        cause = f"an index is out of bounds for axis {axis} with size {extent}"
+        refuse_if_any(build.any_of(faults), BadIndexError, cause)
+    if low < 0 or high >= extent:
+        node = clamped(from_the_end(node, extent), 0, extent - 1)
+    return p.fresh(node)
 
 
 def _miniature(array: Array) -> NDArray:
@@ -59,14 +64,23 @@ def _miniature(array: Array) -> NDArray:
     return np.lib.stride_tricks.as_strided(np.zeros(sum(strides) + 1, I64), shape, strides)
 
 
-def gathered(array: Array, parts: Sequence[Any]) -> Array:
-    """`array[parts]`, if at least one part is an array of integers and the rest are constant."""
+class Places(NamedTuple):
+    """The elements of `source` that a key names. `index` has the variable LOADED."""
+
+    source: Array
+    key: list[Any]
+    index: Index
+    loaded: Node  # with the shape of the result
+
+
+def places(array: Array, parts: Sequence[Any]) -> Places:
+    """For a key in which at least one part is an array of integers, and the rest are constant."""
     trace = p.current_trace()
-    if trace.scope or trace.conditions:
-        raise Unhandled("in a mesh, tf.range or tf.when")
-    key = [part if _is_basic(part) else _as_index(part) for part in parts]
+    if region_of(trace.scope) or trace.conditions:
+        raise Unhandled("in a mesh or tf.when")
+    key = [part if is_basic(part) else _as_index(part) for part in parts]
     # The indexed axes stay whole in this view, which also finds what is wrong with the key.
-    whole = tuple(part if _is_basic(part) else slice(None) for part in key)
+    whole = tuple(part if is_basic(part) else slice(None) for part in key)
     source = p.view(array, lambda ghost: ghost[whole])
     if not source.size or any(type(part) is Array and not part.size for part in key):
         raise Unhandled("with no elements")
@@ -84,8 +98,8 @@ def gathered(array: Array, parts: Sequence[Any]) -> Array:
         raise BadIndexError(cause) from None
 
     # The indices' axes take the place of the indexed ones, unless anything stands between those.
-    places = [place for place, part in enumerate(key) if type(part) is Array]
-    first = min(indices) if places[-1] - places[0] < len(places) else 0
+    found = [place for place, part in enumerate(key) if type(part) is Array]
+    first = min(indices) if found[-1] - found[0] < len(found) else 0
     others = [axis for axis in range(source.ndim) if axis not in indices]
     rest, extents = ([source.shape[axis] for axis in axes] for axes in (others, indices))
     shape = (*rest[:first], *common, *rest[first:])
@@ -98,9 +112,12 @@ def gathered(array: Array, parts: Sequence[Any]) -> Array:
     chosen = ix.unravel(ix.counter(LOADED, prod(extents)).expr, extents)
     coordinates = dict(zip(indices, chosen, strict=True))
     coordinates |= zip(others, (*at[:first], *at[first + len(common) :]), strict=True)
-    node = build.gather(
-        p.read(source), shape, tuple(coordinates[axis] for axis in range(source.ndim)), loaded
-    )
+    return Places(source, key, tuple(coordinates[axis] for axis in range(source.ndim)), loaded)
+
+
+def gathered(array: Array, parts: Sequence[Any]) -> Array:
+    source, key, index, loaded = places(array, parts)
+    node = build.gather(p.read(source), loaded.shape, index, loaded)
 
     # NumPy's memory order follows from that of every operand, and shows in what `reshape` aliases.
     unpadded = tuple(0 if x is None else ... if x is ... else slice(None) for x in key)
@@ -126,14 +143,19 @@ def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
     return p.cast(result, result.dtype, range(result.ndim))
 
 
-@derived(np.take_along_axis, only_moves=True)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    array, index = numeric(arr), _as_index(indices)
+def along_axis(array: Array, indices: Any, axis: Any) -> list[Any]:
+    """The key that takes `indices` along one axis, and each element's own place on the others."""
+    index = _as_index(indices)
     if axis is None or array.ndim != index.ndim or type(indices) not in (Array, np.ndarray):
         raise Unhandled("called so")
     axis = normalize_axis_index(operator.index(axis), array.ndim)
-    grid = [
+    return [
         index if k == axis else counting(n).reshape(n, *[1] * (array.ndim - 1 - k))
         for k, n in enumerate(array.shape)
     ]
-    return gathered(array, grid)
+
+
+@derived(np.take_along_axis, only_moves=True)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
+    array = numeric(arr)
+    return gathered(array, along_axis(array, indices, axis))

@@ -1,6 +1,7 @@
 """Reading and assigning through `array[key]`."""
 
 import operator
+from contextlib import suppress
 from typing import Any
 
 from tilefoundry._jit.dtypes import BOOL
@@ -11,6 +12,7 @@ from tilefoundry.namespace.derived import Unhandled
 from tilefoundry.namespace.elementwise import select
 from tilefoundry.namespace.gathering import gathered
 from tilefoundry.namespace.registry import implements, outside, unsupported
+from tilefoundry.namespace.scattering import scatter
 from tilefoundry.namespace.windows import is_moving, moved_window
 from tilefoundry.tracing.scalars import pinned
 
@@ -60,6 +62,8 @@ def setitem(array: Array, key: Any, value: Any) -> None:
     if not any(map(_is_advanced, parts)):
         p.write(array if array._is_scalar else _basic_view(array, parts), value)
         return
+    with suppress(Unhandled):
+        return scatter(array, parts, value)
     mask = p.as_array(key) if not isinstance(key, tuple) else None
     if mask is None or mask.dtype != BOOL or value.size != 1:
         raise unsupported("assigning through an index array, or several values through a mask,")

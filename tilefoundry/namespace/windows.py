@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from tilefoundry._jit.dtypes import I64
-from tilefoundry._jit.errors import BadIndexError, BadTypeError, BadValueError, UnsupportedError
+from tilefoundry._jit.errors import (
+    BadIndexError,
+    BadTypeError,
+    BadValueError,
+    TileFoundryError,
+    UnsupportedError,
+)
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import LOADED, Kind, Node, loaded_variable, ordered
 from tilefoundry._jit.layouts.index import Expr, counter
@@ -18,6 +24,25 @@ from tilefoundry.tracing.geometry import Geometry
 from tilefoundry.tracing.integers import Forms, decided, folded, is_affine, is_ever
 
 _MOST_ALIGNMENT = 64
+
+
+def from_the_end(index: Node, extent: int) -> Node:
+    """A negative index counts backwards."""
+    wrapped = build.apply("add", index, build.constant(extent, I64, index.shape))
+    return build.where(build.compared("less", index, 0), wrapped, index)
+
+
+def clamped(index: Node, first: int, last: int) -> Node:
+    low, high = (build.constant(end, I64, index.shape) for end in (first, last))
+    return build.apply("minimum", build.apply("maximum", index, low), high)
+
+
+def refuse_if_any(wrong: Node, error: type[TileFoundryError], cause: str) -> None:
+    is_wrong = p.as_array(np.any(p.fresh(wrong)))
+    if (known := p.current_trace().evaluate_constant(p.read(is_wrong))) is None:
+        p.refuse_if(p.read(is_wrong), error, cause)
+    elif known:
+        raise error(cause)
 
 
 def is_moving(part: Any) -> bool:
@@ -125,7 +150,7 @@ def _narrowed(geometry: Geometry, axis: int, part: Any) -> Geometry:
         return narrow.shifted(form * stride)
     # As in NumPy, a negative start counts from the end, provided that the stop does too.
     wraps = build.compared("less", start, 0)
-    position = build.where(wraps, build.apply("add", start, build.constant(extent, I64)), start)
+    position = from_the_end(start, extent)
     faults = [build.compared("less", position, first), build.compared("greater", position, last)]
     alignment = gcd(_MOST_ALIGNMENT, extent, first, form.const, *form.terms.values())
     if is_slice:
@@ -161,7 +186,7 @@ def _loading(
     def by(op: str, node: Node, number: int) -> Node:
         return build.apply(op, node, build.constant(number, I64))
 
-    inside = by("subtract", by("minimum", by("maximum", position, first), last), first)
+    inside = by("subtract", clamped(position, first, last), first)
     steps = by("right_shift", inside, alignment.bit_length() - 1)
     if weight < 0:
         steps, weight = by("add", by("multiply", steps, -1), most), -weight

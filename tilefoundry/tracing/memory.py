@@ -127,6 +127,11 @@ class Memory:
                 self.contents()
             self.pending = write
 
+    def scatter(self, value: Node, store: Store, loaded: Node) -> None:
+        operands = snapshot(value), snapshot(loaded)
+        base = build.owned(self.contents(), current_origin().scope)
+        self.value = build.update(base, operands[0], store, operands[1])
+
     def contents(self) -> Node:
         if self.pending is not None:
             write, self.pending = self.pending, None

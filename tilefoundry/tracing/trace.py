@@ -30,6 +30,7 @@ from tilefoundry._jit.graph.node import (
     Node,
     Parameter,
     Scope,
+    Store,
     memory_of,
     open_axes,
     ordered,
@@ -302,6 +303,20 @@ class Trace:
         return True
 
     def write(self, memory: Memory, geometry: Geometry, value: Node) -> None:
+        memory, geometry = self._before_write(memory, geometry)
+        memory.write(geometry, value, self.conditions)
+        self._after_write(memory)
+
+    def scatter(
+        self, memory: Memory, geometry: Geometry, value: Node, store: Store, loaded: Node
+    ) -> None:
+        """The address of `store` counts from the first element of `geometry`."""
+        memory, geometry = self._before_write(memory, geometry)
+        memory.scatter(value, store._replace(address=store.address + geometry.offset), loaded)
+        self._after_write(memory)
+
+    def _before_write(self, memory: Memory, geometry: Geometry) -> tuple[Memory, Geometry]:
+        """Makes one memory of all that overlaps it."""
         memory, geometry = memory.resolve(geometry)
         self.refuse_closed(geometry)
         self._part_from_doubles(memory)
@@ -317,7 +332,9 @@ class Trace:
             for part in parts:
                 self._merge_into(whole, part)
             memory, geometry = memory.resolve(geometry)
-        memory.write(geometry, value, self.conditions)
+        return memory, geometry
+
+    def _after_write(self, memory: Memory) -> None:
         memory.ever_written = True
         if memory.exposed:
             self.flush("writes an array that untraced code can see")

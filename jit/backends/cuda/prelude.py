@@ -67,3 +67,34 @@ INLINE f32 min_nan(f32 a, f32 b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"
 INLINE f64 max_nan(f64 a, f64 b) { return a > b || a != a ? a : b; }
 INLINE f64 min_nan(f64 a, f64 b) { return a < b || a != a ? a : b; }
 """
+
+ATOMICS = r"""template <int Bytes> struct Word { typedef u32 type; };
+template <> struct Word<8> { typedef u64 type; };
+template <class T, class Step> INLINE void atomically(T* p, T x, Step step) {
+  typedef typename Word<sizeof(T)>::type W;
+  for (W seen = *(volatile W*)p, expected = ~seen; seen != expected;) {
+    expected = seen;
+    const W next = bitcast<W>(step(bitcast<T>(expected), x));
+    if (next != expected) seen = atomicCAS((W*)p, expected, next);
+  }
+}
+template <class T> INLINE void atomic_sum(T* p, T x) {
+  typedef typename Word<sizeof(T)>::type W;
+  atomicAdd((W*)p, (W)x);
+}
+INLINE void atomic_sum(f64* p, f64 x) { atomicAdd(p, x); }
+// The instruction flushes subnormals to zero, which cannot matter beside a larger term.
+INLINE void atomic_sum(f32* p, f32 x) {
+  if (fabsf(x) >= 0x1p-100f) atomicAdd(p, x);
+  else atomically(p, x, [](f32 a, f32 b) { return a + b; });
+}
+template <class T> INLINE void atomic_prod(T* p, T x) {
+  atomically(p, x, [](T a, T b) { return a * b; });
+}
+template <class T> INLINE void atomic_max(T* p, T x) { atomicMax(p, x); }
+template <class T> INLINE void atomic_min(T* p, T x) { atomicMin(p, x); }
+#define BY_SWAPS(name, T, step) \
+  INLINE void name(T* p, T x) { atomically(p, x, [](T a, T b) { return step(a, b); }); }
+BY_SWAPS(atomic_max, f32, max_nan) BY_SWAPS(atomic_max, f64, max_nan)
+BY_SWAPS(atomic_min, f32, min_nan) BY_SWAPS(atomic_min, f64, min_nan)
+"""

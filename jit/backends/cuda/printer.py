@@ -9,7 +9,7 @@ import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.backends.cuda import hopper
-from tilefoundry._jit.backends.cuda.prelude import PRELUDE
+from tilefoundry._jit.backends.cuda.prelude import ATOMICS, PRELUDE
 from tilefoundry._jit.dtypes import F32, SHORT_NAME
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.kernel import ir
@@ -119,7 +119,8 @@ class _Printer:
             self.roles(kernel.producer)
         else:
             self.block(kernel.body)
-        head = [PRELUDE, *[hopper.PRELUDE] * is_swizzled]
+        has_atomics = any(isinstance(s, ir.Store) and s.atomic for s in kernel.statements)
+        head = [PRELUDE, *[ATOMICS] * has_atomics, *[hopper.PRELUDE] * is_swizzled]
         head += (text.replace("NAME", name) for text, name in self.atoms.items())
         head += (f"// {line}" for line in (f"mesh: {mesh}", *kernel.layouts))
         residents = f", {kernel.residents}" * bool(self.atoms or kernel.producer)
@@ -191,6 +192,12 @@ class _Printer:
             case ir.Load(result, access):
                 self.write(f"{_type(result)} {result.name}{{}};")
                 self.transfer(access, result, loads=True)
+            case ir.Store(access, value, atomic=str(reducer)):
+                call = (
+                    f"atomic_{reducer}({_pointer(access.buffer, access.offset)}, {_lane(value)});"
+                )
+                call = f"if ({_guard(access.guard)}) {call}" if access.guard else call
+                self.write(f"EACH(lane, {value.lanes}) {call}" if value.lanes > 1 else call)
             case ir.Store(access, value):
                 self.transfer(access, value, loads=False)
             case ir.Barrier():

@@ -20,6 +20,7 @@ from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.index import Expr, Guard
 from tilefoundry._jit.layouts.mesh import WARP
 from tilefoundry._jit.layouts.placement import Storage
+from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.ops.table import OPS
 from tilefoundry._jit.plan import Launch
 from tilefoundry._jit.target import Target, target_named
@@ -251,11 +252,15 @@ class Machine:
         buffer, touch = statement.access.buffer, Shadow.write
         if isinstance(statement, ir.AsyncCopy):
             touch = Shadow.spoil
-        elif statement.contended:
+        elif statement.contended or statement.atomic:
             touch = Shadow.contend
         active, offsets, units = self.accessed(statement.access, lanes)
         elements = self.track(buffer, offsets, units, touch)
-        self.data[buffer][elements] = np.broadcast_to(values, active.shape)[active]
+        values = np.broadcast_to(values, active.shape)[active]
+        if isinstance(statement, ir.Store) and statement.atomic:
+            REDUCERS[statement.atomic].ufunc.at(self.data[buffer], elements, values)
+        else:  # backwards, so that nothing comes to rely on which of several writers wins
+            self.data[buffer][elements[::-1]] = values[::-1]
         if touch is Shadow.spoil:
             self.in_flight[-1].append(partial(self.track, buffer, offsets, units, Shadow.contend))
         if buffer.swizzle:
