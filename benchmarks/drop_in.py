@@ -13,8 +13,6 @@ from fields import PROGRAMS, assert_close
 import tilefoundry as tf
 
 ROUNDS = 3
-# Their long loops are unrolled and compile slowly, so each runs only if it is named in full.
-SLOW_TO_COMPILE = ("finance.american_put", "finance.garch_likelihood", "signals.kalman")
 
 
 def timed(function, inputs):
@@ -50,9 +48,6 @@ def main():
     ratios = []
     for name, program in PROGRAMS.items():
         if wanted and not wanted & spellings[name]:
-            continue
-        if name in SLOW_TO_COMPILE and name not in wanted:
-            print(f"{name:36}left out, as it is slow to compile; name it to run it")
             continue
         first, theirs, ours = measure(program)
         ratios.append(theirs / ours)

@@ -127,6 +127,9 @@ class Device:
     def release(self, address: int, stream: int) -> None:
         self.call(driver.cuMemFreeAsync, address, stream)
 
+    def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
+        self.call(driver.cuMemcpyDtoDAsync, target, source, nbytes, stream)
+
     def synchronize(self, stream: int) -> None:
         self.call(driver.cuStreamSynchronize, stream)
 

@@ -23,6 +23,7 @@ from tilefoundry.array import Array
 from tilefoundry.checking.checker import check
 from tilefoundry.checking.report import CheckReport
 from tilefoundry.function import func, jit
+from tilefoundry.mesh import automatic  # noqa: F401
 from tilefoundry.mesh.loops import range, tiles
 from tilefoundry.mesh.products import mma
 from tilefoundry.mesh.resharding import all_gather, partial, reshard

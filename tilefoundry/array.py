@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import prod
@@ -57,6 +58,8 @@ def _repeats(value: Any) -> bool:
 
 
 def _refuse_hash(array: Array) -> int:
+    if array._is_weak:
+        return hash(array.item())
     if array._is_scalar:  # as the key of a cache, it would outlive its trace
         raise UnsupportedError("hashing a traced scalar is not supported", "Use its .item().")
     raise BadTypeError(f"unhashable type: {'numpy.ndarray' if array._trace else 'Array'!r}")
@@ -174,6 +177,8 @@ class Array(NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Array]:
+        if self._trace:
+            return DISPATCH["rows"](self, sys._getframe(1))  # type: ignore[no-any-return]
         return map(self.__getitem__, range(len(self)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -201,11 +206,10 @@ class Array(NDArrayOperatorsMixin):
             raise AttributeError(f"'Array' object has no attribute {name!r}")
         return DISPATCH["attribute"](self, name)
 
-    __bool__, __index__, __str__ = _reading(bool), _reading(operator.index), _reading(str)
+    __index__, __str__ = _reading(operator.index), _reading(str)
     __int__, __float__, __complex__ = _reading(int), _reading(float), _reading(complex)
     __format__, __round__ = _reading(format), _reading(round)
     __contains__ = _reading(operator.contains)
-    item = _reading(lambda values, *at: values.item(*at))
     tolist = _reading(lambda values: values.tolist())
 
     __getitem__, __setitem__ = _method(operator.getitem), _method(operator.setitem)
@@ -225,6 +229,14 @@ class Array(NDArrayOperatorsMixin):
     all, any, trace, dot, round = map(_method, (np.all, np.any, np.trace, np.dot, np.round))
     ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
     diagonal, astype, repeat, take = map(_method, (np.diagonal, np.astype, np.repeat, np.take))
+
+    def __bool__(self) -> bool:
+        is_recorded = self._trace and self.size == 1
+        return bool(DISPATCH["truth"](self) if is_recorded else _reading(bool)(self))
+
+    def item(self, *at: Any) -> Any:
+        is_recorded = self._trace and self.size == 1 and not at
+        return DISPATCH["item"](self) if is_recorded else _reading(lambda x: x.item(*at))(self)
 
     def __imul__(self, other: Any) -> Any:  # type: ignore[misc]
         return self * other if self._is_scalar else _in_place(np.multiply)(self, other)

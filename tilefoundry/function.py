@@ -13,17 +13,19 @@ from typing import Any
 
 from tilefoundry import annotations as annotated
 from tilefoundry._jit.backends.select import BACKENDS, target_of
-from tilefoundry._jit.errors import BadTypeError, BadValueError
+from tilefoundry._jit.errors import BadTypeError, BadValueError, TileFoundryError
 from tilefoundry._jit.graph.node import Graph
 from tilefoundry._jit.layouts.mesh import Topology
 from tilefoundry._jit.plan import Plan, make_plan
 from tilefoundry._jit.target import target_named
+from tilefoundry.array import DISPATCH
 from tilefoundry.interop import library_of
-from tilefoundry.tracing.guards import MISS
+from tilefoundry.tracing.guards import MISS, Guards
 from tilefoundry.tracing.launcher import Launcher
-from tilefoundry.tracing.pace import RunsUndecorated
+from tilefoundry.tracing.pace import RunsUndecorated, StartsAgain, Tactics
+from tilefoundry.tracing.stages import Tree
 from tilefoundry.tracing.trace import Options, Trace, active_trace
-from tilefoundry.tracing.watcher import NeedsPlainNumbers, Watcher
+from tilefoundry.tracing.watcher import Watcher
 
 _MOST_SHAPES = 1024
 _MOST_LAUNCHERS_FOR_SHAPES = 64
@@ -60,8 +62,8 @@ class Function:
         trace = active_trace()
         if trace is not None:
             return self.inlined(trace.view(self.__wrapped__), *args, **kwargs)
-        result = self._recent(args, kwargs)
-        return self._dispatch(args, kwargs) if result is MISS else result
+        result = (recent := self._recent)(args, kwargs)
+        return self._dispatch(args, kwargs, recent) if result is MISS else result
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
@@ -112,13 +114,17 @@ class Function:
         pieces = {graph.fingerprint(): graph for graph in trace.rehearsal.graphs}
         plans = [make_plan(g, machine, choice.strict) for g in (*pieces.values(), launcher.graph)]
         notes = [f"A call runs on the {choice.backend} back end: {choice.reason}."]
-        if why := next((w.left_because for w in watchers if w.left_because), ""):
+        if why := next((w.retreats.left_because for w in watchers if w.retreats.left_because), ""):
             notes = [_UNDECORATED.format(why), "What follows is what tracing it would give."]
         elif trace.pace.has_left:
             notes.append("Its pieces are too small to repay tracing, so NumPy runs the later ones.")
         if reason := trace.uncached_because:
             notes.append(f"It is traced on every call, because it {reason}.")
-        notes += [*trace.notes, *(note for plan in plans for note in plan.notes)]
+        notes += [
+            *trace.tactics.unrolled.values(),
+            *trace.notes,
+            *(note for plan in plans for note in plan.notes),
+        ]
         steps = tuple(step for plan in plans for step in plan.steps)
         return replace(plans[-1], steps=steps, notes=tuple(notes))
 
@@ -135,13 +141,13 @@ class Function:
         annotations.check_result(result)
         return result
 
-    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any], missed: Guarded) -> Any:
         shapes = tuple(
             argument.shape for argument in (*args, *kwargs.values()) if library_of(argument)
         )
         known = self._launchers.get(shapes, ())
         for guarded in known:
-            if (result := guarded(args, kwargs)) is not MISS:
+            if guarded is not missed and (result := guarded(args, kwargs)) is not MISS:
                 self._recent = guarded
                 return result
         watchers: list[Watcher] = []
@@ -149,27 +155,52 @@ class Function:
             launcher, ending = self._trace(args, kwargs, watchers)
         except RunsUndecorated:
             trace = watchers[-1].trace
-            call = f"return {trace.guards.names.name(self.__wrapped__)}(*args, **kwargs)"
-            self._keep(shapes, trace.guards.before([call]))
+            plain = self._on_copies if trace.tactics.on_host else self.__wrapped__
+            call = f"return {trace.guards.names.name(plain)}(*args, **kwargs)"
+            self._keep(
+                shapes, trace.guards, ["undo.restore()"] * bool(trace.guards.stages) + [call]
+            )
             trace.release()
         else:
             return self._launch(launcher, ending, shapes)
-        return self.__wrapped__(*args, **kwargs)
+        return plain(*args, **kwargs)
+
+    def _on_copies(self, /, *args: Any, **kwargs: Any) -> Any:
+        """NumPy runs it, on host copies of the arrays if they are on a GPU."""
+
+        def start(symbolic: bool) -> Watcher:
+            return Watcher(Trace(self.name, self.options), symbolic)
+
+        launcher, ending = self.watched(start, args, kwargs, on_host=True)
+        try:
+            return launcher.run(launcher.lines() + ending)
+        finally:
+            launcher.trace.release()
 
     def _launch(self, launcher: Launcher, ending: list[str], shapes: Hashable) -> Any:
         trace, lines = launcher.trace, launcher.lines() + ending
         if not trace.uncached_because:
-            self._keep(shapes, trace.guards.before(lines))
+            self._keep(shapes, trace.guards, lines)
         else:
             self._was_kept = False
         try:
             return launcher.run(lines)
+        except TileFoundryError:
+            trace.undo.restore()
+            raise
         finally:
             trace.release()
 
-    def _keep(self, shapes: Hashable, guarded: Guarded) -> None:
-        self._recent, self._was_kept = guarded, True
+    def _keep(self, shapes: Hashable, guards: Guards, lines: list[str]) -> None:
         known = self._launchers.get(shapes, ())
+        guarded: Guarded
+        if guards.stages:
+            guarded = tree = next((x for x in known if isinstance(x, Tree)), None) or Tree()
+            tree.add(guards, lines)
+        else:
+            guarded = guards.before(lines)
+        self._recent, self._was_kept = guarded, True
+        known = tuple(other for other in known if other is not guarded)
         self._launchers[shapes] = (guarded, *known[: _MOST_LAUNCHERS_FOR_SHAPES - 1])
         if len(self._launchers) > _MOST_SHAPES:
             with suppress(KeyError):
@@ -189,22 +220,28 @@ class Function:
             trace = Trace(self.name, self.options, may_run)
             watchers.append(watcher := Watcher(trace, symbolic and self._was_kept))
             if is_plain:
-                trace.held.append(watcher.call)
-                watcher.call += self.__wrapped__, args, kwargs
+                trace.held.append(trace.retreats.call)
+                trace.retreats.call += self.__wrapped__, args, kwargs
             return watcher
 
         return self.watched(start, args, kwargs)
 
     def watched(
-        self, start: Callable[[bool], Watcher], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        start: Callable[[bool], Watcher],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        on_host: bool = False,
     ) -> tuple[Launcher, list[str]]:
-        """Traces under `start(symbolic)`: with numbers as run-time values, if that is possible."""
-        watcher = start(True)
-        try:
-            return self._record(watcher, args, kwargs)
-        except NeedsPlainNumbers:
-            watcher.trace.release()
-        return self._record(start(False), args, kwargs)
+        """Traces under `start(symbolic)`, again and again until it has found its tactics."""
+        tactics = Tactics(plain_numbers=on_host, on_host=on_host)
+        while True:
+            watcher = start(not tactics.plain_numbers)
+            watcher.trace.tactics = tactics
+            try:
+                return self._record(watcher, args, kwargs)
+            except StartsAgain:
+                watcher.trace.release()
 
     def _record(
         self, watcher: Watcher, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -220,6 +257,8 @@ class Function:
                 k: watcher.view(v, f"kwargs[{guards.names.name(k)}]") for k, v in kwargs.items()
             }
             trace.argument_count = len(trace.inputs)
+            if trace.tactics.on_host:
+                return watcher.finish(DISPATCH["on host"](self.__wrapped__, positional, named))
             result = self.inlined(trace.view(self.__wrapped__), *positional, **named)
             return watcher.finish(result)
 

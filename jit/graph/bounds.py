@@ -112,11 +112,11 @@ class Bounded(Evaluation):
         ends = self.interval(base) or Interval(*(self.values[base].copy() for _ in range(2)))
         self._intervals[memory_of(base)] = ends
         address, wanted = self._destination(node, self.values[loaded[0]] if loaded else 0)
-        for memory, stored, side in zip(ends, self._operand(value), (-1, 1), strict=True):
+        for memory, stored, sign in zip(ends, self._operand(value), (-1, 1), strict=True):
             slack = _scattered_slack(node, memory, address, stored[wanted])
             put(node, memory, address, stored[wanted])
             if slack is not None:
-                np.add(memory, side * slack, memory, where=slack > 0, casting="unsafe")
+                np.add(memory, sign * slack, memory, where=slack > 0, casting="unsafe")
         if loaded and (steering := self.interval(loaded[0])):  # it may store elsewhere, or not
             for side in steering:
                 address, _ = self._destination(

@@ -86,11 +86,11 @@ class _Trace(Trace):
         self.masks: Sequence[NDArray] = ()
         cleanup.callback(self.release)
 
-    def flush(self, reason: str) -> None:
+    def run_piece(self) -> None:
         live, self.in_flush = list(self.temporary), True
         self.masks = []
         try:
-            super().flush(reason)
+            super().run_piece()
         finally:
             self.in_flush = False
         for memory, mask in zip(live, self.masks, strict=False):

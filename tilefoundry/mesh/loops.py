@@ -168,7 +168,8 @@ class Loop:
             if not rolls and len(trips) > _LEAST_ROLLED:
                 _note_unrolled(trace, obstacle, location)
         finally:
-            settle(trace, trips, rolls)
+            if not trace.retreats.is_abandoned:
+                settle(trace, trips, rolls)
 
 
 def _note_unrolled(trace: Trace, obstacle: str, location: Location | None) -> None:

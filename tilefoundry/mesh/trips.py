@@ -91,7 +91,8 @@ class Recorder:
                     trace.refusal = trace.refusal or (block.left_early() if block else None)
                     raise
                 finally:
-                    self._end(trip)
+                    if not trace.retreats.is_abandoned:
+                        self._end(trip)
                 if block:
                     block.close()
         finally:

@@ -14,11 +14,13 @@ from tilefoundry._jit import dtypes
 from tilefoundry._jit.backends.host_memory import address_of
 from tilefoundry._jit.dtypes import NDArray
 from tilefoundry._jit.errors import TileFoundryError, UnsupportedError, located
-from tilefoundry.array import Array
+from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop import library_of
 from tilefoundry.interop.of_numpy import NUMPY, is_addressable
 from tilefoundry.interop.owned import Owned
 from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace import repeating
+from tilefoundry.namespace.repeating import NotRepeatable, is_inert, rebuilt
 from tilefoundry.tracing import trust
 from tilefoundry.tracing.geometry import Geometry
 from tilefoundry.tracing.memory import Memory
@@ -59,45 +61,43 @@ def outside(
     trace = active_trace()
     if trace is None:
         return _call(function, args, kwargs, _eager_values)
-    leaves = list(_leaves((*args, *kwargs.values())))
+    leaves = list(repeating.leaves((*args, *kwargs.values())))
     arrays = [leaf for leaf in leaves if type(leaf) is Array and leaf._trace]
     may_fall_back = not (trace.options.strict or trace.scope or trace.conditions)
-    if not trace.pace.in_numpy and (known := _all_known(arrays)) is not None:
+    is_read = any(type(x) is Scalar and x._source in trace.guards.from_data for x in leaves)
+    if (
+        not (trace.pace.in_numpy or (is_read and may_fall_back))
+        and (known := _all_known(arrays)) is not None
+    ):
         try:
             return _Call(trace, leaves, what).on_constants(function, args, kwargs, known)
         except LackingError:
             # It ran on copies, so if it could reach nothing else it has had no effect.
-            is_inert = all(type(x) in (Array, Scalar) or _is_inert(x) for x in leaves)
-            if not (may_fall_back and is_inert):
+            is_harmless = all(type(x) in (Array, Scalar) or is_inert(x) for x in leaves)
+            if not (may_fall_back and is_harmless):
                 raise
     if not may_fall_back:
+        trace.retreats.unroll(f"it falls back for {what}")
         raise refusal or unsupported(what)
     for array in arrays:
         p.read(array)  # refuses one from another trace
     trace.pace.count_work(trace.take_work())
+    twin = _in_cupy(trace, function, kwargs) if "cupy" in sys.modules else None
+    if not trace.uncached_because and repeating.may_repeat(function, args, kwargs):
+        trace.pause(f"falls back for {what}")
+        for attempt in [twin] * bool(twin and not repeating.takes_output(function, args)) + [
+            function
+        ]:
+            with suppress(NotRepeatable):
+                if not trace.uncached_because:
+                    return repeating.repeated(trace, attempt, args, kwargs, attempt is twin)
     trace.flush(f"falls back for {what}")
     call = _Call(trace, leaves, what)
-    if (
-        "cupy" in sys.modules
-        and not call.calls_back
-        and (twin := _in_cupy(trace, function, kwargs))
-    ):
+    if twin and not call.calls_back:
         # It may lack an option or a dtype. If the input is bad, NumPy will say so.
         with suppress(TypeError, ValueError, AttributeError, NotImplementedError):
             return call.in_cupy(twin, args, kwargs)
     return call.on_host(function, args, kwargs)
-
-
-def _is_inert(value: Any) -> bool:
-    return trust.is_plain(value) or isinstance(value, type | np.dtype)
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if type(value) in (tuple, list):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
 
 
 def _replaced(value: Any, real: Callable[[Array], Any]) -> Any:
@@ -215,8 +215,8 @@ class _Call:
 
     def __init__(self, trace: Trace, leaves: list[Any], what: str) -> None:
         self.trace, self.what = trace, what
-        self.lenders = [leaf for leaf in leaves if not _is_inert(leaf) and lends_memory(leaf)]
-        self.calls_back = any(callable(leaf) and not _is_inert(leaf) for leaf in leaves)
+        self.lenders = [leaf for leaf in leaves if not is_inert(leaf) and lends_memory(leaf)]
+        self.calls_back = any(callable(leaf) and not is_inert(leaf) for leaf in leaves)
         self.loans: dict[int, _Loan] = {}
         self.lent: dict[int, tuple[Array, Any]] = {}
 
@@ -280,7 +280,7 @@ class _Call:
 
         def traced(value: Any) -> Any:
             if type(value) is not cupy.ndarray:
-                return _rebuilt(value, traced)
+                return rebuilt(value, traced)
             if value.dtype not in dtypes.SHORT_NAME:
                 return value.get()[()]
             array = Array._traced(self.trace, *self.trace.own(value, library_of(value) or NUMPY))
@@ -348,7 +348,7 @@ class _Call:
     def _traced(self, result: Any) -> Any:
         """New arrays are traced from the start, because the function may go on to write them."""
         if type(result) is not np.ndarray:
-            return _rebuilt(result, self._traced)
+            return rebuilt(result, self._traced)
         for array, values in self.lent.values():
             if result is values:
                 return array
@@ -388,10 +388,12 @@ class _Call:
         return p.with_geometry(array, geometry, view.flags.writeable)
 
 
-def _rebuilt(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """A tuple, named tuple or list with its items converted. Any other object stays as it is."""
-    is_record = isinstance(value, tuple) and hasattr(value, "_make")
-    if type(value) not in (tuple, list) and not (is_record and not getattr(value, "__dict__", ())):
-        return value
-    items = [convert(item) for item in value]
-    return value._make(items) if is_record else type(value)(items)
+def on_host(function: Any, args: Any, kwargs: Any) -> Any:
+    """A whole function of the user's."""
+    trace = p.current_trace()
+    trace.flush("runs in NumPy")
+    call = _Call(trace, list(repeating.leaves((*args, *kwargs.values()))), "the function")
+    return call.on_host(function, args, kwargs)
+
+
+DISPATCH["on host"] = on_host

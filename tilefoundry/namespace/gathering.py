@@ -65,11 +65,11 @@ def _miniature(array: Array) -> NDArray:
 
 
 class Places(NamedTuple):
-    """The elements of `source` that a key names. `index` has the variable LOADED."""
+    """The elements of `source` that a key names. `at` has the variable LOADED."""
 
     source: Array
     key: list[Any]
-    index: Index
+    at: Index
     loaded: Node  # with the shape of the result
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,22 @@ from tilefoundry.array import DISPATCH, Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.registry import implements, operation
 from tilefoundry.tracing.integers import Forms
+from tilefoundry.tracing.scalars import on_host
+from tilefoundry.tracing.trace import active_trace
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift")
 _GROWTH: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "sub": operator.sub,
     "mul": operator.mul,
     "pow": operator.pow,
     "lshift": lambda a, b: a * np.exp2(b),
+}
+
+
+_MATH = {
+    name: getattr(np, name)
+    for name in ("sin", "cos", "tan", "atan", "tanh", "exp", "log", "sqrt", "fabs")
 }
 
 
@@ -59,7 +70,7 @@ def _as_in_python(name: str, *operands: Any) -> Any:
         p.refuse_if(p.read(p.as_array(is_zero)), BadDivisionError, "division by zero")
     result = _UFUNCS[name](*operands)
     is_safe = name not in _GROWTH or result.dtype != I64
-    if not is_safe and not (name == "mul" and all(map(_is_small, operands))):
+    if not is_safe and not (name in ("add", "sub", "mul") and all(map(_is_small, operands))):
         _refuse_overflow(_GROWTH[name](*(p.converted(x, F64) for x in operands)))
     return weak(result)
 
@@ -70,6 +81,8 @@ def converted(kind: type, value: Array) -> Array:
     if kind is float:
         return weak(p.cast(value, F64))
     dtype = dtypes.supported(np.dtype(kind))
+    if value.shape and value.dtype == dtype:
+        return value
     if kind is int and not np.can_cast(value.dtype, I64):
         wide = p.cast(value, F64)
         p.refuse_if(p.read(wide != wide), BadValueError, "cannot convert float NaN to integer")
@@ -77,6 +90,28 @@ def converted(kind: type, value: Array) -> Array:
     result = p.cast(p.converted(value, dtype), dtype)
     result._is_scalar = not result.shape
     return weak(result) if kind is int else result
+
+
+@operation
+def _math(name: str, value: Array) -> Array:
+    """A function of the module `math`, which raises where NumPy's gives NaN or overflows."""
+    x: Any = p.converted(value, F64)
+    result = _MATH[name](x)
+    if name not in ("atan", "tanh", "fabs"):
+        is_wrong = np.isnan(result) & ~np.isnan(x) | np.isinf(result) & np.isfinite(x)
+        p.refuse_if(
+            p.read(is_wrong), BadValueError, f"math.{name} gets a value that it cannot take"
+        )
+    return weak(p.cast(result, F64))
+
+
+def math_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """In a mesh or a loop a value cannot be read, so the kernel computes the function."""
+    trace, name = active_trace(), function.__name__
+    is_traced = len(args) == 1 and type(args[0]) is Array and not args[0].shape
+    if trace and trace.scope and is_traced and name in _MATH and args[0].dtype.kind != "c":
+        return _math(name, args[0])
+    return on_host(partial(function, **kwargs) if kwargs else function, *args)
 
 
 def _overload(method: str, name: str, order: int) -> None:
@@ -118,4 +153,4 @@ for _name in _UFUNCS:
     for _side, _order in (("", 1), ("i", 1), ("r", -1)):
         if hasattr(Array, f"__{_side}{_name}__"):
             _overload(f"__{_side}{_name}__", _name, _order)
-DISPATCH["is_weak"] = is_python
+DISPATCH.update({"is_weak": is_python, "math": math_call})

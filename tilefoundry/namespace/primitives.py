@@ -358,6 +358,3 @@ def values(array: Array, aliased: bool) -> NDArray:
     return owned.on_host(
         0 if base.layout.gpu is None else base.library.current_stream(base.layout.gpu)
     )
-
-
-DISPATCH["values"] = values

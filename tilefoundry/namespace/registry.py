@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tilefoundry._jit.dtypes import UnsupportedDtypeError
-from tilefoundry._jit.errors import UnsupportedError, located, user_location
+from tilefoundry._jit.errors import TileFoundryError, UnsupportedError, located, user_location
 from tilefoundry._jit.graph.node import Origin, originating
 from tilefoundry.array import DISPATCH, TILEFOUNDRY, Array
 from tilefoundry.function import Function
@@ -58,6 +58,10 @@ def operation(function: Implementation) -> Implementation:
         try:
             with originating(Origin(user_location(), trace.scope)), located():
                 result = function(*args, **kwargs)
+        except TileFoundryError as error:
+            if not isinstance(error, LackingError):
+                trace.retreats.unroll(error.cause)
+            raise
         finally:
             _inside_operation.reset(token)
         trace.pace.count_work(trace.take_work())

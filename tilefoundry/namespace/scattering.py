@@ -83,7 +83,7 @@ def scatter(
         loaded = build.where(build.broadcast(p.read(wanted), loaded.shape), loaded, -1)
     repeats = bool(combine) or not (is_distinct or _is_distinct(found))
     geometry = found.source._geometry
-    (address,) = ix.compose((geometry.address - geometry.offset,), geometry.shape, found.index)
+    (address,) = ix.compose((geometry.address - geometry.offset,), geometry.shape, found.at)
     p.current_trace().scatter(
         array._memory,
         geometry,

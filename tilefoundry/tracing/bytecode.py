@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+from bisect import bisect
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import zip_longest
@@ -66,7 +67,7 @@ class _Flow:
         }
 
     def at(self, offset: int) -> int:
-        return sum(step.offset <= offset for step in self.steps) - 1
+        return bisect(self.steps, offset, key=lambda step: step.offset) - 1
 
     def after(self, n: int) -> list[int]:
         step = self.steps[n]
@@ -172,3 +173,25 @@ def is_called(frame: FrameType) -> bool:
         if own and (span := step.positions) and span != own and span[::2] == own[::2]:
             return step.opname in _CALLS
     return False
+
+
+def is_in_loop(frame: FrameType) -> bool:
+    """Whether a loop holds the instruction that `frame` is running, or repeats it as its test."""
+    flow, now = _position(frame)
+    backward = ((target, n) for n, target in flow.jumps.items() if target <= n)
+    is_test = flow.steps[now].positions
+    return any(
+        first <= now <= last or is_test in (step.positions for step in flow.steps[first:last])
+        for first, last in backward
+    )
+
+
+def feeds_a_for(frame: FrameType) -> bool:
+    """Whether the call that `frame` is making gives what a loop runs over."""
+    flow, now = _position(frame)
+    following = [
+        step.opname
+        for step in flow.steps[now + 1 : now + 5]
+        if step.opname not in ("CALL", "EXTENDED_ARG")
+    ]
+    return flow.steps[now].opname in _CALLS and following[:2] == ["GET_ITER", "FOR_ITER"]

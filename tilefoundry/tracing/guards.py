@@ -1,9 +1,10 @@
 """The first half of a launcher: fetch what the function read, and check that it still holds."""
 
+import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,12 +30,20 @@ def fingerprint(value: Any) -> Any:
     return type(value), value
 
 
+class Stage(NamedTuple):
+    checks: tuple[str, ...]
+    lines: tuple[str, ...]
+
+
 class Guards:
     """A source is the name of a local variable of the launcher, or of a constant."""
 
     def __init__(self) -> None:
         self.names = Namespace()
-        self.lines: list[str] = []
+        self.stages: list[Stage] = []  # that have run
+        self.lines: list[str] = []  # since then
+        self._spent: list[str] = []
+        self.from_data: set[str] = set()  # numbers that were read from arrays
         self.values: dict[str, Any] = {}  # of each source, in the call being traced
         self.required: dict[str, None] = {}
         self._derived: dict[Any, str] = {}
@@ -42,9 +51,28 @@ class Guards:
     def bind(self, expression: str, value: Any) -> str:
         """A source for `expression`, which now gives `value`."""
         source = f"s{len(self.values)}"
+        if self.from_data and self.is_from_data(expression):
+            self.from_data.add(source)
         self.values[source] = value
         self.lines.append(f"{source} = {expression}")
         return source
+
+    def is_from_data(self, expression: str) -> bool:
+        return not self.from_data.isdisjoint(re.findall(r"\bs[0-9]+\b", expression))
+
+    def step(self, lines: Sequence[str], expression: str, value: Any) -> str:
+        """As `bind`, for what may run only once all the guards so far hold."""
+        checks, source = tuple(self.lines), self.bind(expression, value)
+        spent = [f"{name} = None" for name in self._spent]
+        self.stages.append(Stage(checks, (*spent, *lines, self.lines[-1])))
+        self.lines, self._spent = [], []
+        return source
+
+    def forget(self, sources: Iterable[str]) -> None:
+        """Lets go of their arrays, in the trace and as the next stage starts."""
+        sources = sorted(sources)
+        self.values |= dict.fromkeys(sources)
+        self._spent += sources
 
     def derive(self, expression: str, value: Any) -> str:
         """As `bind`, for a pure expression, whose source is the same each time it is asked for."""
@@ -86,9 +114,11 @@ class Guards:
 
     def before(self, lines: list[str]) -> Callable[..., Any]:
         """A function of `(args, kwargs)` that runs `lines`, or gives MISS if a guard fails."""
-        checks = [f"    {line}" for line in self.lines]
-        checks = ["try:", *checks, "except Exception:", f"    return {self.names.name(MISS)}"]
-        return self.names.function(("args", "kwargs"), checks + lines)
+        return self.names.function(("args", "kwargs"), self.checked(self.lines) + lines)
+
+    def checked(self, lines: Sequence[str]) -> list[str]:
+        body = [f"    {line}" for line in lines or ["pass"]]
+        return ["try:", *body, "except Exception:", f"    return {self.names.name(MISS)}"]
 
     def hold(self, conditions: Sequence[str]) -> bool:
         """Whether `conditions`, which are about constants, are true now."""

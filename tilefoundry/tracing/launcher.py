@@ -1,18 +1,35 @@
 """The second half of a launcher: allocate the results and run the kernels."""
 
-from collections.abc import Callable, Sequence
+import hashlib
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+import numpy as np
 
 from tilefoundry._jit.backends import host_memory
 from tilefoundry._jit.backends.select import Choice, choose, gpu_is_usable, runner_for
-from tilefoundry._jit.dtypes import Shape
-from tilefoundry._jit.graph.node import Graph, Node, memory_of
+from tilefoundry._jit.dtypes import NDArray, Shape
+from tilefoundry._jit.graph.node import Graph, Node
 from tilefoundry.interop.owned import Owned
 from tilefoundry.tracing.memory import Span
 
 if TYPE_CHECKING:
     from tilefoundry.tracing.trace import Trace
+
+
+# Traces share equal constants, so that their stages are alike, and a GPU gets each only once.
+_constants: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+
+def _kept(values: NDArray, gpu: int | None = None) -> Any:
+    key = values.dtype, values.size, hashlib.sha256(values.view(np.uint8)).digest(), gpu
+    if (known := _constants.get(key)) is None:
+        known = _constants[key] = (
+            values if gpu is None else Owned.copy_of(values, gpu, any_stream=True)
+        )
+    return known
 
 
 class Launcher:
@@ -50,24 +67,39 @@ class Launcher:
             lines += self._on_gpu(
                 run, call, [place != self.choice.gpu for _, place in arguments], gpu
             )
-        written = {memory_of(write) for write in graph.writes}
         for memory in self.trace.real:
-            for item in memory.inputs if memory_of(memory.value) in written else ():
+            for item in memory.inputs if memory.is_written else ():
                 lines += item.library.after_write(item.source, names)
+        return lines
+
+    def saving_lines(self) -> list[str]:
+        """They save what a piece will overwrite of the caller's memory, if it is not saved yet."""
+        trace, lines = self.trace, []
+        for memory in () if trace.uncached_because or trace.rehearsal else trace.overwritten():
+            assert memory.span
+            first, last = memory.saved = memory.written_range()
+            size, gpu = memory.dtype.itemsize, memory.span.gpu
+            stream = "0" if gpu is None else self.library.stream(gpu, self.names)
+            start = f"{memory.span.source} + {first * size}"
+            lines.append(f"undo.save({start}, {(last - first + 1) * size}, {gpu}, {stream})")
         return lines
 
     def _argument(self, parameter: Node) -> tuple[str, int | None]:
         """Its text in the call, and the device that it is on."""
+        if parameter in self.trace.parts:
+            whole, distance = self.trace.parts[parameter]
+            text, gpu = self._argument(whole)
+            return f"{text} + {distance}", gpu
         binding, gpu = self.trace.bindings[parameter], self.choice.gpu
         if isinstance(binding, Span):
             return binding.source, binding.gpu
         if isinstance(binding, str):
             return binding, gpu
         if gpu is None:
-            self.names.name(binding)  # keeps it alive
-            return str(host_memory.address_of(binding)), gpu
-        constant = Owned.copy_of(binding, gpu, any_stream=True)
-        return f"{self.names.name(constant)}.layout.address", gpu
+            return self.trace.guards.call(
+                host_memory.address_of, self.names.name(_kept(binding))
+            ), gpu
+        return f"{self.names.name(_kept(binding, gpu))}.layout.address", gpu
 
     def _on_gpu(
         self, run: Callable[..., None], call: str, remote: list[bool], gpu: int
@@ -95,13 +127,20 @@ class Launcher:
 
     def run(self, lines: list[str]) -> Any:
         """Runs `lines` on what the traced call read."""
-        return self.names.function((), lines, self.trace.guards.values)()
+        return self.names.function(["undo"], lines, self.trace.guards.values)(self.trace.undo)
 
 
-def run_now(trace: "Trace", results: Sequence[Node]) -> list[Any]:
+def run_now(trace: "Trace", results: Sequence[Node]) -> tuple[str, list[Any]]:
+    """The source of the list of results, and that list."""
     launcher = Launcher(trace, results, [(node.size,) for node in results])
     if trace.rehearsal:
         trace.rehearsal.graphs.append(launcher.graph)
         launcher.choice = choose(launcher.graph, "reference", launcher.gpu)
-    names = ", ".join(f"r{i}" for i in range(len(results)))
-    return list(launcher.run([*launcher.lines(), f"return [{names}]"]))
+    lines = [*launcher.saving_lines(), *launcher.lines()]
+    arrays = f"[{', '.join(f'r{i}' for i in range(len(results)))}]"
+    try:
+        values = launcher.run([*lines, f"return {arrays}"])
+    except Exception:
+        trace.uncached_because = trace.uncached_because or "meets an error"
+        raise
+    return trace.guards.step(lines, arrays, values), values

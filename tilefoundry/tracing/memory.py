@@ -83,6 +83,10 @@ class Memory:
         self.inputs: list[Input] = []
         self.merged: tuple[Memory, int] | None = None  # now part of that memory, at that offset
         self.ever_written = False
+        self.saved: tuple[int, int] | None = (
+            None  # the first and last elements that can be put back
+        )
+        self.is_fresh = False  # the result of a piece, which overlaps no other
         self.is_copy = False  # of an array that kernels cannot address
         self.exposed = False  # NumPy holds a view of it, so writes must not wait
 
@@ -96,6 +100,15 @@ class Memory:
     @property
     def is_written(self) -> bool:
         return self.pending is not None or self.value.kind is not Kind.BUFFER
+
+    def written_range(self) -> tuple[int, int]:
+        """The first and the last element that the call may have written."""
+        version, ends = self.contents(), list(self.saved or ())
+        while version.kind is not Kind.BUFFER:
+            if version.kind is Kind.UPDATE:
+                ends += version.detail.address.lo, version.detail.address.hi
+            version = version.inputs[0]
+        return max(0, min(ends)), min(self.size - 1, max(ends))
 
     def read(self, geometry: Geometry) -> Node:
         if geometry.size == 0:

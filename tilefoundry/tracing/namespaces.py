@@ -19,7 +19,7 @@ from tilefoundry.tracing import trust
 from tilefoundry.tracing.bytecode import is_called
 from tilefoundry.tracing.objects import SuperView
 from tilefoundry.tracing.randomness import is_generator_class, refuse_blind_shuffle
-from tilefoundry.tracing.scalars import concrete
+from tilefoundry.tracing.scalars import Scalar, concrete, on_host
 from tilefoundry.tracing.trace import active_trace
 
 if TYPE_CHECKING:
@@ -77,6 +77,8 @@ def _choosing(builtin: Callable[..., Any], ufunc: np.ufunc, beats: np.ufunc) -> 
         items = values[0] if len(values) == 1 and type(values[0]) in (list, tuple) else values
         trace, arrays = active_trace(), [x for x in items if type(x) is Array]
         on_scalars = len(items) > 1 and arrays and not any(array.shape for array in arrays)
+        if trace and trace.retreats.rolling and on_scalars:  # the result's type must not vary
+            on_scalars = len({(DISPATCH["is_weak"](x), np.result_type(x)) for x in items}) == 1
         if trace and trace.scope and on_scalars and not options:
             return reduce(pair, items)
         return builtin(*values, **options)
@@ -92,15 +94,25 @@ _BUILTINS |= {
 
 def _converting(value: Any, watcher: Watcher) -> Any:
     """`np.float32(m.t)` cannot read its argument. A type that is not called must stay itself."""
-    is_type = watcher.trace.scope and type(value) is type and value in _SCALAR_TYPES
+    is_type = type(value) is type and value in _SCALAR_TYPES
     if not is_type or not is_called(sys._getframe(2)):
         return value
 
     def convert(*args: Any, **options: Any) -> Any:
         is_traced = len(args) == 1 and not options and type(args[0]) is Array
-        if is_traced and not (args[0].shape and value in (int, float)):
+        is_traced = is_traced and args[0]._trace is watcher.trace and args[0].dtype.kind != "c"
+        if is_traced and (value not in (int, float) or (watcher.trace.scope and not args[0].shape)):
             return DISPATCH["convert"](value, *args)
-        return value(*args, **options)
+        is_read = (
+            len(args) == 1
+            and type(args[0]) is Scalar
+            and args[0]._source in watcher.guards.from_data
+        )
+        return (
+            on_host(value, *args)
+            if is_traced or (is_read and not options)
+            else value(*args, **options)
+        )
 
     return convert
 
@@ -181,6 +193,8 @@ class GlobalsView(dict[str, Any]):
         value = vars(builtins)[name]
         if name == "type":
             return _TypeMeta("type", (), {"__new__": lambda _, *args: self._type(*args)})
+        if name in ("range", "reversed", "len") and is_called(sys._getframe(2)):
+            return DISPATCH[name]
         if name == "id":
             return self._id
         if name == "super":

@@ -4,12 +4,12 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from tilefoundry._jit.backends.host_memory import address_of, array_at
 from tilefoundry._jit.dtypes import NDArray
 from tilefoundry._jit.graph.node import Graph
 from tilefoundry.interop.library import Described
 from tilefoundry.interop.owned import Owned
 from tilefoundry.tracing.memory import Memory, Span
+from tilefoundry.tracing.undo import Undo
 
 
 class Rehearsal:
@@ -21,8 +21,11 @@ class Rehearsal:
     def save(self, memory: Memory) -> None:
         if memory.span and memory.size and memory.number not in self._saved:
             self._saved.add(memory.number)
-            before = contents(memory.span, memory.size * memory.dtype.itemsize)
-            self._undo.callback(_restore, memory.span, before, list(memory.inputs))
+            span, undo = memory.span, Undo()
+            _wait_for(span.gpu)
+            undo.save(span.address, memory.size * memory.dtype.itemsize, span.gpu, 0)
+            _wait_for(span.gpu)
+            self._undo.callback(_restore, undo, span.gpu, list(memory.inputs))
 
     def save_array(self, array: NDArray) -> None:
         if array.flags.writeable:
@@ -34,23 +37,19 @@ class Rehearsal:
 
 def contents(span: Span, nbytes: int) -> NDArray:
     """A host copy of its bytes."""
-    if span.gpu is not None:
-        from tilefoundry._cuda_runtime.device import device
-
-        device(span.gpu).synchronize_all()
+    _wait_for(span.gpu)
     layout = Described(span.address, (nbytes,), (1,), np.dtype(np.uint8), span.gpu)
     return Owned(layout, None).on_host().copy()
 
 
-def _restore(span: Span, before: NDArray, owners: object) -> None:
-    if span.gpu is None:
-        now = array_at(span.address, before.dtype, before.shape)
-        np.copyto(now, before, where=now != before)
-        return
-    from tilefoundry._cuda_runtime import staging
-    from tilefoundry._cuda_runtime.device import device
+def _restore(undo: Undo, gpu: int | None, owners: object) -> None:
+    _wait_for(gpu)
+    undo.restore()
+    _wait_for(gpu)
 
-    gpu = device(span.gpu)
-    gpu.synchronize_all()
-    staging.upload(gpu, span.address, address_of(before), before.nbytes, 0)
-    gpu.synchronize(0)
+
+def _wait_for(gpu: int | None) -> None:
+    if gpu is not None:
+        from tilefoundry._cuda_runtime.device import device
+
+        device(gpu).synchronize_all()

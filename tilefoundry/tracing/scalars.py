@@ -46,6 +46,9 @@ class Scalar:
         return trace.guards.names.name(self._value)
 
     def _pinned(self) -> Any:
+        trace = active_trace()
+        if trace and trace.guards is self._guards and self._own_source in self._guards.from_data:
+            trace.depend_on(self._value)
         self._guards.require_equal(self._own_source, self._value)
         return self._value
 
@@ -103,6 +106,8 @@ def pinned(value: Any) -> Any:
 def on_host(function: Callable[..., Any], *operands: Any) -> Any:
     """A pure function of numbers, which the launcher evaluates again on each call."""
     trace = active_trace()
+    if trace and Array in map(type, operands):
+        operands = tuple(DISPATCH["number"](x) if type(x) is Array else x for x in operands)
     if trace is None or Scalar not in map(type, operands) or not all(map(_is_scalar, operands)):
         return function(*pinned(operands))
     guards = trace.guards
@@ -119,6 +124,8 @@ def on_host(function: Callable[..., Any], *operands: Any) -> Any:
         )
     if is_number(value) and type(value) is not np.bool_:
         return Scalar(guards, source, value)
+    if source in guards.from_data:
+        trace.depend_on(value)
     guards.require_equal(source, value)
     return value
 

@@ -47,14 +47,18 @@ from tilefoundry.tracing.conditions import Condition
 from tilefoundry.tracing.geometry import Geometry
 from tilefoundry.tracing.guards import Guards
 from tilefoundry.tracing.memory import Input, Memory, Span
-from tilefoundry.tracing.pace import Pace
+from tilefoundry.tracing.pace import Pace, Tactics
+from tilefoundry.tracing.rebasing import rebased
 from tilefoundry.tracing.rehearsal import Rehearsal
+from tilefoundry.tracing.retreats import Retreats
+from tilefoundry.tracing.undo import Undo
 
 if TYPE_CHECKING:
     from tilefoundry.array import Array
 
 MOST_OPERATIONS = 200_000
 _VECTOR_BYTES = 16
+_SAVED_FOR_FREE = 1 << 18  # elements
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 active_trace = _active.get
@@ -78,6 +82,7 @@ class Counter:
 
 class Trace:
     view: Callable[[Any], Any]  # gives the stand-in of a function; set by the watcher
+    number: Callable[[str, Any], Any]  # and that of a number that was read from an array
 
     def __init__(self, name: str, options: Options, may_run: bool = True) -> None:
         self.name, self.options, self.may_run = name, options, may_run
@@ -85,13 +90,12 @@ class Trace:
         self.topologies = options.topologies
         self.literals: set[Any] = {0, 1, -1, 2, 0.5, np.inf, -np.inf}
         self.uncached_because: str | None = None
-        self.before_fallback: Callable[[], None] = lambda: None  # set by the watcher
-        self.leave: Callable[[str], None] = lambda why: None  # likewise; returns if it cannot
-        self.is_changed: Callable[[Any], bool] = lambda stand_in: False  # likewise
+        self.tactics, self.retreats = Tactics(), Retreats(self)
+        self.is_changed: Callable[[Any], bool] = lambda stand_in: False  # set by the watcher
         self.runs_each_operation = False
         self.may_have_written = False
         self.operations = self._work = 0
-        self.pace = Pace()
+        self.pace, self.undo = Pace(), Undo()
         self.rehearsal = None if may_run else Rehearsal()
         self._owned: dict[Memory, ref[Memory]] = {}  # each with the memory that its arrays hold
         # What each parameter is: real memory, the text of a number, or a private constant.
@@ -100,9 +104,11 @@ class Trace:
         self.temporary: WeakKeyDictionary[Memory, None] = WeakKeyDictionary()
         self.inputs: list[Input] = []
         self.argument_count = 0  # the first inputs are arguments; the rest are captured
+        self.parts: dict[Node, tuple[Node, int]] = {}  # buffers that lie some bytes into others
         self._aliases: dict[Node, tuple[Node, int]] = {}
         self._scalars: dict[tuple[str, DType], Node] = {}
         self._constants: dict[tuple[DType, bytes], Node] = {}
+        self._from_data: dict[Node, bool] = {}
         self._positions = count()
         self.scope: Scope | None = None
         self.levels: tuple[Topology, ...] = ()  # of the open meshes
@@ -114,7 +120,11 @@ class Trace:
         self.doubles: WeakSet[Memory] = WeakSet()  # those that stand for others
         self.notes: dict[str, None] = {}  # for the plan
         self.refusal: TileFoundryError | None = None  # met where it could be lost or caught
-        self.held: list[Any] = [self.inputs, self.guards.values]  # containers of real arrays
+        self.held: list[Any] = [
+            self.inputs,
+            self.guards.values,
+            self.undo,
+        ]  # containers of real arrays
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -135,14 +145,23 @@ class Trace:
 
     def count_operation(self) -> None:
         self.operations += 1
+        pace, is_free = self.pace, not (self.scope or self.conditions)
         if self.uncached_because:
-            self.pace.review()
+            pace.review()
+        if is_free and not pace.in_numpy:
+            pace.visit()
+            if not self.uncached_because and (why := pace.obstacle()):
+                self.retreats.leave(why, even_rehearsing=True)
+            if not self.tactics.cuts and pace.is_long(self.operations):
+                self.retreats.before_cuts()
+            if self.tactics.cuts and pace.is_at_cut(self.operations):
+                self.cut()
         if self.operations > MOST_OPERATIONS:
-            self.leave(f"its trace passes the limit of {MOST_OPERATIONS} operations")
+            self.retreats.leave(f"its trace passes the limit of {MOST_OPERATIONS} operations", True)
             raise LimitError(
                 f"the trace has reached {self.operations} operations; "
                 f"the limit is {MOST_OPERATIONS}",
-                "A Python loop is unrolled: use tf.range, or decorate its body instead.",
+                "In a mesh a Python loop is unrolled: use tf.range.",
             )
 
     def take_work(self) -> int:
@@ -184,10 +203,22 @@ class Trace:
                 f"{self.name} would be traced on every call, because it {reason}",
                 "Allow that with strict=False.",
             )
-        self.before_fallback()
+        self.retreats.before_fallback(reason)
+        self.undo.clear()
         self.uncached_because = self.uncached_because or reason
         for counter in self.counters.values():
             counter.pinned = f"it {reason}"
+
+    def depend_on(self, value: Any) -> None:
+        """From here on, the trace holds only for this value of something that was read."""
+        if self.uncached_because:
+            return
+        if not isinstance(value, int | np.integer | np.bool_):
+            self.cannot_cache("needs the exact value of a float from an array")
+        elif self.pace.branches_widely(value) and not self.options.strict:
+            self.cannot_cache("takes a path that depends on the data in many ways")
+        elif not isinstance(value, bool | np.bool_):
+            self.retreats.before_piece(is_varied=True)
 
     def scalar(self, source: str, dtype: DType) -> Node:
         """A number that is given at run time, converted as NumPy would."""
@@ -223,21 +254,25 @@ class Trace:
         self.temporary[memory] = None
         return memory
 
-    def adopt(self, source: str, array: Any, library: Library) -> tuple[Memory, Geometry]:
-        """Makes a real array an input."""
+    def adopt(
+        self, source: str, array: Any, library: Library, is_fresh: bool = False
+    ) -> tuple[Memory, Geometry]:
+        """Makes a real array an input. A fresh one is a piece's result, and needs no guards."""
         layout, guards = library.describe(array), self.guards
-        guards.require(library.guard(source, array, guards.names))
+        if not is_fresh:
+            guards.require(library.guard(source, array, guards.names))
         geometry = Geometry.of(layout.shape, layout.strides)
         start, size = geometry.span()
         distance = start * layout.dtype.itemsize
         address = layout.address + distance
         expression = library.address(source, guards.names) + (f" - {-distance}" if distance else "")
         span = Span(address, guards.bind(expression, address), layout.gpu)
-        if layout.gpu is not None:
+        if layout.gpu is not None and not is_fresh:
             guards.require(f"{span.source} % {_VECTOR_BYTES} == {address % _VECTOR_BYTES}")
         memory = self._real_memory(span, size, layout.dtype)
         memory.inputs.append(Input(source, array, library, layout, -start))
         self.inputs += memory.inputs
+        memory.is_fresh = is_fresh
         for other in self._overlapping(memory) if self.operations else ():
             if other.is_written and not self._merge_into(other, memory):
                 self.flush("finds an array that overlaps one that it has written")
@@ -245,23 +280,32 @@ class Trace:
                 break
         return memory, geometry.shifted(-start)
 
-    def own(self, array: Any, library: Library) -> tuple[Memory, Geometry]:
+    def own(
+        self, array: Any, library: Library, expression: str = "None", is_fresh: bool = False
+    ) -> tuple[Memory, Geometry]:
         """As `adopt`, for an array that the call made. It is let go once it is unused."""
-        memory, geometry = self.adopt(self.guards.bind("None", array), array, library)
+        memory, geometry = self.adopt(self.guards.bind(expression, array), array, library, is_fresh)
         handle = Memory(memory.value)
         handle.merged, self._owned[memory] = (memory, 0), ref(handle)
         return handle, geometry
 
     def _drop_unused(self) -> None:
         """No node is left after a flush, so only an array can still refer to a memory."""
-        for memory in [memory for memory, handle in self._owned.items() if handle() is None]:
+        unused = {memory for memory, handle in self._owned.items() if handle() is None}
+        for memory in unused:
             del self._owned[memory]
-            if len(memory.inputs) == 1:  # else it has been merged with another
-                item = memory.inputs.pop()
-                self.real.remove(memory)
-                self.inputs[:] = [other for other in self.inputs if other is not item]
-                self.guards.values[item.source] = None
-                del self.bindings[memory.value]
+        unused = {memory for memory in unused if len(memory.inputs) == 1}  # the rest were merged
+        sources = {memory.inputs.pop().source for memory in unused}
+        self.real[:] = [memory for memory in self.real if memory not in unused]
+        self.inputs[:] = [item for item in self.inputs if item.source not in sources]
+        for memory in unused:
+            del self.bindings[memory.value]
+        self.guards.forget(sources)
+
+    def overwritten(self) -> list[Memory]:
+        """The caller's memories of which a piece would write more than can be put back."""
+        written = (m for m in self.real if m.is_written and m not in self._owned)
+        return [memory for memory in written if memory.written_range() != memory.saved]
 
     def _real_memory(self, span: Span, size: int, dtype: DType) -> Memory:
         skew = 0 if span.gpu is None else span.address % _VECTOR_BYTES // dtype.itemsize
@@ -273,6 +317,8 @@ class Trace:
         return memory
 
     def _overlapping(self, memory: Memory) -> list[Memory]:
+        if memory.is_fresh and not self.uncached_because:  # else untraced code may have a view
+            return []
         start, end, gpu = _extent(memory)
         return [
             other
@@ -378,8 +424,9 @@ class Trace:
         if self.refusal:
             raise self.refusal
         written = [memory for memory in self.real if memory.is_written]
-        for memory in written:
-            for other in self.real:
+        shared = [memory for memory in self.real if not memory.is_fresh]
+        for memory in (memory for memory in written if not memory.is_fresh):
+            for other in shared:
                 if (
                     other is not memory
                     and memory.span
@@ -391,14 +438,22 @@ class Trace:
                         f"not {-theirs} < {other.span.source} - {memory.span.source} < {ours}"
                     )
         writes = tuple(memory.contents() for memory in written)
-        parameters = tuple(node for node in self.bindings if node not in self._aliases)
-        graph = Graph(self.name, parameters, tuple(results), writes, tuple(self.checks))
+        graph = self._bound(Graph(self.name, (), tuple(results), writes, tuple(self.checks)))
         if self._aliases:
-            graph = graph.rewritten(self._without_alias)
-        graph = reveal_units(prune_carries(graph))
-        return replace(
-            graph, parameters=tuple(n for n in ordered(graph.roots) if n in self.bindings)
-        )
+            kept = tuple(node for node in graph.parameters if node not in self._aliases)
+            graph = replace(graph, parameters=kept).rewritten(self._without_alias)
+        graph = self._bound(reveal_units(prune_carries(self._bound(graph))))
+        return self._rebased(graph) if self.tactics.cuts and not self.rehearsal else graph
+
+    def _rebased(self, graph: Graph) -> Graph:
+        graph, parts = rebased(graph)
+        for part, (whole, start) in parts.items():
+            self.parts[part] = whole, start * part.dtype.itemsize
+        return graph
+
+    def _bound(self, graph: Graph) -> Graph:
+        used = (node for node in ordered(graph.roots) if node in self.bindings)
+        return replace(graph, parameters=tuple(used))
 
     def _without_alias(self, node: Node, inputs: tuple[Node, ...]) -> Node:
         whole, start = node, 0
@@ -411,51 +466,94 @@ class Trace:
 
     def evaluate_constant(self, node: Node) -> NDArray | None:
         """The value of `node`, if no input has a part in it."""
+        if self._follows_data(node):
+            return None
         nodes = ordered([node])
         parameters = tuple(n for n in nodes if n in self.bindings)
         given = [self.bindings[parameter] for parameter in parameters]
-        if any(isinstance(item, Span) for item in given) or any(map(_moves, nodes)):
-            return None
         for position, item in enumerate(given):
             if isinstance(item, str):
                 given[position] = number = eval(item, self.guards.names.values | self.guards.values)
                 self.guards.require_equal(item, number)
         return reference.Evaluation(Graph(self.name, parameters, (node,), ()), given).results[0]
 
-    def flush(self, reason: str) -> None:
-        """Runs what has been recorded. Every live array then lies in real memory."""
-        from tilefoundry.tracing.launcher import run_now
+    def _follows_data(self, node: Node) -> bool:
+        """Whether an array, a number read from one, a unit or a trip has a part in it."""
+        known, stack = self._from_data, [node]
+        while stack:
+            top = stack[-1]
+            if pending := [source for source in top.inputs if source not in known]:
+                stack += pending
+                continue
+            binding = self.bindings.get(stack.pop())
+            is_read = isinstance(binding, str) and self.guards.is_from_data(binding)
+            is_own = is_read or isinstance(binding, Span) or _moves(top)
+            known[top] = is_own or any(known[source] for source in top.inputs)
+        return known[node]
 
+    def flush(self, reason: str) -> None:
+        """As `pause`, for what a later call cannot repeat without a trace."""
+        self._refuse_in_scope(reason)
+        self.cannot_cache(reason)
+        self.pause(reason)
+
+    def _refuse_in_scope(self, reason: str) -> None:
         if self.scope or self.conditions:
+            self.retreats.unroll(f"it {reason}")
             raise UnsupportedError(
                 f"a mesh, tf.when or tf.range cannot hold code that {reason}",
                 "Python cannot branch on, count to or print a value that depends on the data or "
                 "the unit. Choose with np.where or tf.when, join conditions with & and |, loop "
                 "with tf.range, and convert with tf.cast.",
             )
-        self.cannot_cache(reason)
+
+    def pause(self, reason: str) -> None:
+        """Runs what has been recorded, as a piece. Every live array then lies in real memory."""
+        self._refuse_in_scope(reason)
+        if not self.uncached_because:
+            self.retreats.before_piece()
+        if self.rehearsal and not self.pace.in_numpy:
+            self.notes[f"It {reason}:\n{user_location() or ''}"] = None
+        self.cut()
+
+    def cut(self) -> None:
+        """As `pause`, where nothing needs it."""
         if self.refusal:
             raise self.refusal
+        if self.uncached_because:
+            self.cannot_cache(self.uncached_because)
+        elif not self.options.strict:
+            ranges = (memory.written_range() for memory in self.overwritten())
+            if sum(last - first for first, last in ranges) > _SAVED_FOR_FREE + 4 * self.pace.work:
+                self.cannot_cache("runs in pieces, and writes a little of a large array")
         if self.rehearsal:
-            if not self.pace.in_numpy:
-                self.notes[f"It {reason}:\n{user_location() or ''}"] = None
             for memory in self.real:
                 if memory not in self._owned:
                     self.rehearsal.save(memory)
-        live = list(self.temporary)
         self.pace.pieces += not self.pace.in_numpy
-        self.pace.review()
-        if live or self.checks or any(memory.is_written for memory in self.real):
-            library, _ = self.home()
-            arrays = run_now(self, [memory.contents() for memory in live])
-            for memory in self.real:
-                memory.value = _buffer_of(memory)
-            self.temporary.clear()
-            self.checks.clear()
-            for memory, array in zip(live, arrays, strict=True):
-                memory.merged = self.own(array, library)[0], 0
+        if self.uncached_because:
+            self.pace.review()
+        self.run_piece()
         self.operations = 1
+        self._from_data.clear()
+        self.parts.clear()
         self._drop_unused()
+
+    def run_piece(self) -> None:
+        from tilefoundry.tracing.launcher import run_now
+
+        live = list(self.temporary)
+        if not (live or self.checks or any(memory.is_written for memory in self.real)):
+            return
+        library, _ = self.home()
+        source, arrays = run_now(self, [memory.contents() for memory in live])
+        for memory in self.real:
+            memory.value = _buffer_of(memory)
+        self.temporary.clear()
+        self.checks.clear()
+        for position, (memory, array) in enumerate(zip(live, arrays, strict=True)):
+            memory.merged = self.own(array, library, f"{source}[{position}]", True)[0], 0
+        self.guards.forget([source])
 
 
 def _moves(node: Node) -> bool:

@@ -33,6 +33,10 @@ _PURE_PACKAGES = frozenset(
         "typing",
     ]
 )
+_PURE_IN_SCIPY = tuple(
+    f"scipy.{name}."
+    for name in ("fft", "linalg", "ndimage", "signal", "spatial.distance", "special")
+)
 # Names in those packages whose answers, or effects, lie outside the function.
 IMPURE_NAMES = frozenset(
     [
@@ -61,6 +65,9 @@ IMPURE_NAMES = frozenset(
         "open",
         "breakpoint",
         "cache",
+        "interpolative",
+        "_sketches",
+        "_backend",
     ]
 )
 
@@ -122,6 +129,8 @@ def is_pure(thing: Any) -> bool:
             return False
     path = f"{getattr(thing, '__module__', '')}.{getattr(thing, '__name__', '')}"
     package = package_of(thing)
+    if package == "scipy" and isroutine(thing):
+        return path.startswith(_PURE_IN_SCIPY) and IMPURE_NAMES.isdisjoint(path.split("."))
     return package in _PURE_PACKAGES and (
         IMPURE_NAMES.isdisjoint(path.split("."))
         or (package == "tilefoundry" and isinstance(thing, ModuleType))

@@ -29,7 +29,6 @@ from tilefoundry.tracing.effects import Effects
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.namespaces import GlobalsView, ModuleView
 from tilefoundry.tracing.objects import JittedView, LockView, is_viewable, view_object
-from tilefoundry.tracing.pace import RunsUndecorated, needs_tracing
 from tilefoundry.tracing.randomness import (
     GeneratorView,
     draw,
@@ -37,7 +36,7 @@ from tilefoundry.tracing.randomness import (
     is_generator,
     is_generator_class,
 )
-from tilefoundry.tracing.scalars import Scalar, concrete, is_number, on_host
+from tilefoundry.tracing.scalars import Scalar, concrete, is_number
 from tilefoundry.tracing.trace import Trace
 from tilefoundry.tracing.untraced import UntracedCode, reachable
 
@@ -49,62 +48,32 @@ _CONTAINERS = (tuple, list, dict, frozenset, set)
 _VIEWS_OF_BUFFERS = ("frombuffer", "from_dlpack", "as_array")
 
 
-class NeedsPlainNumbers(BaseException):
-    """Abandons a trace that has had no effect yet. The user's `except Exception` lets it by."""
-
-
 class Watcher:
     def __init__(self, trace: Trace, symbolic: bool) -> None:
         self.trace, self.guards, self.symbolic = trace, trace.guards, symbolic
         self.effects = Effects(trace)
         self.untraced = UntracedCode(trace)
-        self.has_scalars = False
-        trace.view, trace.before_fallback = self._outermost, self._before_fallback
-        trace.leave = self._leave
-        self._started = self._finished = False
-        self._abandoned: BaseException | None = None
-        self.call: list[Any] = []  # the function and its arguments, if it may run undecorated
-        self.left_because = ""  # in a rehearsal, which goes on
+        trace.view, trace.number, self.retreats = self._outermost, self._number, trace.retreats
+        self.retreats.reachable, self.retreats.state_has_changed = (
+            reachable,
+            self.untraced.has_changed,
+        )
+        self._started = False
         self.held_by_views: list[dict[str, Any]] = []
         self._seen: dict[int, tuple[str, Any, Any]] = {}
         trace.held += self._seen, self.guards.names
         self._globals: dict[int, GlobalsView] = {}
         self._cells: dict[int, tuple[str, CellType]] = {}
 
-    def _before_fallback(self) -> None:
-        """Stand-ins for numbers gain nothing in a trace that is not kept, and could get out."""
-        trace = self.trace
-        if not self._started:  # the rest of the arguments must be guarded first
-            return
-        trace.may_have_written |= any(memory.is_written for memory in trace.real)
-        if not trace.uncached_because and self._may_leave():
-            largest = max((item.array.size for item in trace.inputs), default=0)
-            if (why := trace.pace.foresee(largest)) and not self.untraced.has_changed():
-                self.left_because = why
-                if trace.may_run:
-                    self._abandon(RunsUndecorated(why))
-        self._want_plain_numbers()
-
-    def _may_leave(self) -> bool:
-        on_numpy = all(item.library is NUMPY for item in self.trace.inputs)
-        self.trace.pace.may_leave = bool(self.call and on_numpy) and not any(
-            map(needs_tracing, reachable(self.call, methods=True))
-        )
-        return self.trace.pace.may_leave
-
-    def _leave(self, why: str) -> None:
-        has_effects = self.trace.uncached_because or self.untraced.has_changed()
-        if not has_effects and self._may_leave():
-            self._abandon(RunsUndecorated(why))
-
-    def _want_plain_numbers(self) -> None:
-        is_open = self.has_scalars and not self._finished and not self.trace.uncached_because
-        if self._abandoned or (is_open and not self.untraced.has_changed()):
-            self._abandon(NeedsPlainNumbers())
-
-    def _abandon(self, signal: BaseException) -> None:
-        self._abandoned = self._abandoned or signal
-        raise type(self._abandoned)(*self._abandoned.args)  # a new one, which holds no frames
+    def _number(self, source: str, value: Any) -> Any:
+        self.guards.from_data.add(source)
+        is_kept = not (self.trace.tactics.plain_numbers or self.trace.uncached_because)
+        if is_kept and is_number(value) and type(value) is not np.bool_:
+            self.retreats.has_scalars = True
+            return Scalar(self.guards, source, value)
+        self.trace.depend_on(value)
+        self.guards.require_equal(source, value)
+        return value
 
     def view(self, value: Any, expression: str) -> Any:
         """The stand-in for `value`, which the launcher gets by evaluating `expression`."""
@@ -113,7 +82,7 @@ class Watcher:
         source = self.guards.bind(expression, value)
         symbolic = self.symbolic and not (self._started and self.trace.uncached_because)
         if symbolic and is_number(value) and type(value) is not np.bool_:
-            self.has_scalars = True
+            self.retreats.has_scalars = True
             return Scalar(self.guards, source, value)
         if trust.is_plain(value) or trust.is_immutable(value):
             self.guards.require_equal(source, value)
@@ -136,7 +105,7 @@ class Watcher:
 
         Once a write may have run, though, the only consistent state is the one that NumPy leaves.
         """
-        self._started = True
+        self._started = self.retreats.is_open = True
         if reason := self.trace.uncached_because:
             self.trace.uncached_because = None
             self.trace.cannot_cache(reason)
@@ -144,12 +113,15 @@ class Watcher:
             with self.untraced.shared.watching():
                 return function(*args, **kwargs)
         except (Exception, SystemExit) as error:
+            self.retreats.unroll("it raises an exception")
             if type(error) is ValueError and any(memory.exposed for memory in self.trace.real):
                 error.add_note("Under tf.jit, code that is not traced gets arrays read-only.")
             if not isinstance(error, TileFoundryError) or self.trace.may_have_written:
-                self._want_plain_numbers()  # a stand-in may itself be the cause
+                self.retreats.want_plain_numbers()  # a stand-in may itself be the cause
                 if self.trace.may_run and not self.trace.refusal:
                     self._settle(error)
+            else:
+                self.trace.undo.restore()
             raise
 
     def _settle(self, error: BaseException) -> None:
@@ -173,9 +145,8 @@ class Watcher:
 
     def finish(self, result: Any) -> tuple[Launcher, list[str]]:
         """The launcher, and the lines that follow its run."""
-        if self._abandoned:
-            self._abandon(self._abandoned)
-        self._finished = True
+        self.retreats.insist()
+        self.retreats.is_open = False
         self.untraced.shared.check_originals()
         if self.untraced.has_changed():
             self.trace.cannot_cache("changes a class, or state that the code of a class uses")
@@ -289,9 +260,7 @@ class Watcher:
             return value
         package = trust.package_of(value if pure else getattr(value, "__self__", None) or value)
         if package == "math":
-            return lambda *args, **kwargs: on_host(
-                partial(value, **kwargs) if kwargs else value, *args
-            )
+            return partial(DISPATCH["math"], value)
         is_routine = isroutine(value) and value.__name__ not in _VIEWS_OF_BUFFERS
         if package not in ("numpy", "scipy") or not is_routine:
             return value

@@ -259,8 +259,8 @@ class Machine:
         values = np.broadcast_to(values, active.shape)[active]
         if isinstance(statement, ir.Store) and statement.atomic:
             REDUCERS[statement.atomic].ufunc.at(self.data[buffer], elements, values)
-        else:  # backwards, so that nothing comes to rely on which of several writers wins
-            self.data[buffer][elements[::-1]] = values[::-1]
+        else:
+            self.data[buffer][elements] = values
         if touch is Shadow.spoil:
             self.in_flight[-1].append(partial(self.track, buffer, offsets, units, Shadow.contend))
         if buffer.swizzle:
