@@ -3,8 +3,9 @@
 import ctypes
 import os
 import struct
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -54,6 +55,14 @@ def device(ordinal: int) -> "Device":
     return _device(ordinal)
 
 
+def ordinal_of(address: int) -> int:
+    """The GPU that holds this memory."""
+    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    _refuse_after_fork()
+    count()  # starts the driver
+    return int(checked(driver.cuPointerGetAttribute(attribute, address)))
+
+
 @cache
 def _device(ordinal: int) -> "Device":
     if ordinal >= count():
@@ -65,6 +74,8 @@ def _device(ordinal: int) -> "Device":
 
 class Device:
     """Streams are raw handles, with 0 for the default stream."""
+
+    _is_exiting = staticmethod(sys.is_finalizing)  # by then a module's names may be gone
 
     def __init__(self, ordinal: int) -> None:
         handle = checked(driver.cuDeviceGet(ordinal))
@@ -108,10 +119,27 @@ class Device:
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A driver call in this device's context, which most often is current already."""
-        if not _forked and int(driver.cuCtxGetCurrent()[1]) == self._context_id:
+        _refuse_after_fork()
+        current = int(driver.cuCtxGetCurrent()[1])
+        if current == self._context_id:
+            return checked(function(*arguments))
+        if not current and not self.ordinal:  # what the CUDA runtime would choose, so it may stay
+            checked(driver.cuCtxSetCurrent(self._context))
             return checked(function(*arguments))
         with self.current():
             return checked(function(*arguments))
+
+    def call_beside_capture(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`call`, for work that is no part of a graph, and that would abort the capture of one."""
+        exchange = driver.cuThreadExchangeStreamCaptureMode
+        mode = self.call(exchange, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            return self.call(function, *arguments)
+        finally:
+            exchange(mode)
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(stream and int(self.call(driver.cuStreamIsCapturing, stream)))
 
     def allocate(self, nbytes: int, stream: int) -> int:
         try:
@@ -127,6 +155,20 @@ class Device:
     def release(self, address: int, stream: int) -> None:
         self.call(driver.cuMemFreeAsync, address, stream)
 
+    def discard(self, address: int) -> None:
+        """`release` on the default stream, for a finaliser."""
+        self._finalise("cuMemFreeAsync", address, 0)
+
+    def drain(self) -> None:
+        """`synchronize` with the default stream, for a finaliser."""
+        self._finalise("cuStreamSynchronize", 0)
+
+    def _finalise(self, function: str, *arguments: Any) -> None:
+        """It may run during a capture, after a fork or at exit, and cannot report a failure."""
+        if not self._is_exiting():
+            with suppress(CudaError):
+                self.call_beside_capture(getattr(driver, function), *arguments)
+
     def synchronize(self, stream: int) -> None:
         self.call(driver.cuStreamSynchronize, stream)
 
@@ -134,8 +176,11 @@ class Device:
         self.call(driver.cuCtxSynchronize)
 
     def order(self, earlier: int, later: int) -> None:
-        """Work sent to `later` from now on waits for the work now in `earlier`."""
-        if earlier != later:
+        """Work sent to `later` from now on waits for the work now in `earlier`.
+
+        A graph is ordered by the stream that replays it, so a capture has nothing to wait for.
+        """
+        if earlier != later and self.is_capturing(earlier) == self.is_capturing(later):
             event = self.call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
             self.call(driver.cuEventRecord, event, earlier)
             self.call(driver.cuStreamWaitEvent, later, event, 0)
@@ -180,7 +225,13 @@ class Device:
             if maps:
                 held = [encoded(i, arguments[tensor.argument]) for i, tensor in enumerate(maps)]
                 block[2 * size :] = [pointer for pointer, _ in held]
-            call(start, function, ctas, 1, 1, threads, 1, 1, shared_bytes, stream, pointers, 0)
+            # A launch in the wrong context fails and does nothing, so trying is the cheapest test.
+            if (
+                stream
+                or _forked
+                or start(function, ctas, 1, 1, threads, 1, 1, shared_bytes, None, pointers, 0)[0]
+            ):
+                call(start, function, ctas, 1, 1, threads, 1, 1, shared_bytes, stream, pointers, 0)
             idle.append((block, pointers))
 
         return launch

@@ -10,6 +10,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from tilefoundry._cuda_runtime.device import Device
+from tilefoundry._cuda_runtime.errors import uncapturable
 
 _CHUNK = 4 << 20
 _COPIERS = 4  # one thread's memcpy is several times slower than the bus
@@ -44,6 +45,12 @@ def _in_chunks(nbytes: int, copy: Callable[[int, int], None]) -> None:
 
 def upload(device: Device, destination: int, source: int, nbytes: int, stream: int) -> None:
     """The host memory is free to change on return."""
+    if nbytes and device.is_capturing(stream):
+        # Each replay reads this copy. Nothing tells us when the graph ends, so it is never freed.
+        kept = int(device.call_beside_capture(driver.cuMemHostAlloc, nbytes, 0))
+        ctypes.memmove(kept, source, nbytes)
+        device.call(driver.cuMemcpyHtoDAsync, destination, kept, nbytes, stream)
+        return
 
     def copy(start: int, size: int) -> None:
         with _pinned(device) as (chunk, event):
@@ -56,6 +63,8 @@ def upload(device: Device, destination: int, source: int, nbytes: int, stream: i
 
 def download(device: Device, destination: int, source: int, nbytes: int, stream: int) -> None:
     """The host memory is complete on return."""
+    if device.is_capturing(stream):
+        raise uncapturable("a read of the GPU's memory by the host")
 
     def copy(start: int, size: int) -> None:
         with _pinned(device) as (chunk, event):
