@@ -1,8 +1,9 @@
 """A tracing JIT that runs NumPy code as fused kernels on the GPU and the CPU."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
-from tilefoundry import api, atoms, cache, layout
+from tilefoundry import api, atoms, cache, eager, fft, layout, linalg, standard
 from tilefoundry._jit import VERSION
 from tilefoundry._jit.dtypes import BY_SHORT_NAME
 from tilefoundry._jit.errors import (
@@ -18,8 +19,8 @@ from tilefoundry._jit.layouts.placement import Storage
 from tilefoundry._jit.layouts.swizzle import Swizzle
 from tilefoundry._jit.layouts.tiled_mma import TiledMma
 from tilefoundry.annotations import Tensor
-from tilefoundry.api import asarray, cast
-from tilefoundry.array import Array
+from tilefoundry.api import asarray, cast, from_dlpack
+from tilefoundry.array import API_VERSIONS, Array
 from tilefoundry.checking.checker import check
 from tilefoundry.checking.report import CheckReport
 from tilefoundry.function import func, jit
@@ -28,10 +29,14 @@ from tilefoundry.mesh.products import mma
 from tilefoundry.mesh.resharding import all_gather, partial, reshard
 from tilefoundry.mesh.units import Mesh
 from tilefoundry.mesh.when import when
-from tilefoundry.namespace.elementwise import erf, rsqrt, sigmoid
-from tilefoundry.namespace.reductions import softmax
+from tilefoundry.namespace import elementwise as _elementwise
+from tilefoundry.namespace import reductions as _reductions
+from tilefoundry.standard import can_cast, finfo, iinfo, isdtype
 
 __version__ = VERSION
+__array_api_version__, __array_namespace_info__ = API_VERSIONS[-1], standard.Info
+erf, rsqrt, sigmoid = map(eager.flat, (_elementwise.erf, _elementwise.rsqrt, _elementwise.sigmoid))
+softmax = eager.flat(_reductions.softmax)
 gmem, smem, rmem = Storage.GMEM, Storage.SMEM, Storage.RMEM
 __all__ = [
     "Array",
@@ -51,13 +56,20 @@ __all__ = [
     "asarray",
     "atoms",
     "cache",
+    "can_cast",
     "cast",
     "check",
     "erf",
+    "fft",
+    "finfo",
+    "from_dlpack",
     "func",
     "gmem",
+    "iinfo",
+    "isdtype",
     "jit",
     "layout",
+    "linalg",
     "mma",
     "partial",
     "range",
@@ -73,7 +85,13 @@ __all__ = [
 
 # NumPy's functions and dtypes come from the tables that define them.
 _generated = api.functions() | {dtype.name: dtype for dtype in BY_SHORT_NAME.values()}
-globals().update({name: value for name, value in _generated.items() if name not in __all__})
+_generated |= standard.DTYPES | standard.CONSTANTS
+_generated = {name: value for name, value in _generated.items() if name not in __all__}
+globals().update(api.published(_generated, __name__))
+api.published({name: globals()[name] for name in ("erf", "rsqrt", "sigmoid", "softmax")}, __name__)
+eager.install()
+if "einops" in sys.modules:
+    from tilefoundry import einops  # noqa: F401
 
 if TYPE_CHECKING:
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from math import prod
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -14,16 +16,28 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from tilefoundry._jit.codegen import Namespace
 from tilefoundry._jit.dtypes import DType, NDArray, Shape
 from tilefoundry._jit.errors import BadTypeError, BadValueError, UnsupportedError, located
+from tilefoundry._jit.layouts.layout import row_major_strides
+from tilefoundry.interop import cuda_interface, dlpack
+from tilefoundry.interop.blocks import Shelf, shelf_for
+from tilefoundry.interop.devices import device_name, gpu_named
+from tilefoundry.interop.dlpack import BadBufferError
+from tilefoundry.interop.forms import Form, form_of
 from tilefoundry.interop.library import Described, Library
+from tilefoundry.interop.of_numpy import NUMPY
 from tilefoundry.interop.owned import Owned
 from tilefoundry.tracing.geometry import Geometry
 from tilefoundry.tracing.memory import Memory
+from tilefoundry.updates import Updates
 
 if TYPE_CHECKING:
     from tilefoundry.tracing.trace import Trace
 
 # Filled by `tilefoundry.namespace`, whose functions are written in terms of this class.
 DISPATCH: dict[Any, Callable[..., Any]] = {}
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+
+_TRACED: Any = None  # in place of a form
+_new = object.__new__
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -71,7 +85,8 @@ class _Unhashable:
 
 def _in_place(ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
     def method(self: Array, other: Any) -> Any:
-        return ufunc(self, other) if self._is_scalar else ufunc(self, other, out=(self,))
+        rebinds = self._is_scalar or self._is_immutable
+        return ufunc(self, other) if rebinds else ufunc(self, other, out=(self,))
 
     return method
 
@@ -81,13 +96,16 @@ class Array(NDArrayOperatorsMixin):
 
     __slots__ = (
         "__weakref__",
+        "_address",
         "_axis",
         "_dtype",
+        "_form",
         "_geometry",
+        "_is_immutable",
         "_is_scalar",
         "_is_weak",
         "_memory",
-        "_owned",
+        "_owner",
         "_trace",
         "_writeable",
     )
@@ -101,9 +119,12 @@ class Array(NDArrayOperatorsMixin):
     _is_weak: bool  # stands for a Python number, as mesh coordinates and loop counters do
     _axis: Callable[[Any], Any]  # only on a mesh coordinate: splits an extent over it
     _writeable: bool
-    _owned: Owned  # outside a trace
+    _is_immutable: bool  # stands for a JAX array, so `+=` makes a new one
     _trace: Trace | None
-    _memory: Memory  # inside one
+    _memory: Memory  # inside a trace
+    _form: Form  # outside one, as are the next two
+    _address: int
+    _owner: Any
 
     def __init__(self, *_: Any) -> None:
         raise BadTypeError("tf.Array cannot be built directly", "Use tf.asarray or tf.zeros.")
@@ -125,15 +146,23 @@ class Array(NDArrayOperatorsMixin):
             memory.dtype,
         )
         array._writeable, array._is_scalar, array._is_weak = writeable, is_scalar, False
+        array._form = _TRACED
+        array._is_immutable = bool(memory.inputs) and memory.inputs[0].library.is_immutable
         return array
 
     @classmethod
     def _over(cls, owned: Owned) -> Array:
-        array, layout = object.__new__(cls), owned.layout
-        array._trace, array._owned, array._dtype = None, owned, layout.dtype
-        array._geometry = Geometry.of(layout.shape, layout.strides)
-        array._writeable, array._is_scalar, array._is_weak = layout.writeable, False, False
-        return array
+        at = owned.layout
+        form = form_of(at.shape, at.strides, at.dtype, at.gpu, at.writeable, at.address)
+        return placed(form, at.address, owned.owner)
+
+    @property
+    def _owned(self) -> Owned:
+        if self._trace:
+            raise escaped()
+        where = self._form.gpu, self._writeable
+        layout = Described(self._address, self.shape, self._geometry.strides, self._dtype, *where)
+        return Owned(layout, self._owner)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -165,8 +194,7 @@ class Array(NDArrayOperatorsMixin):
 
     @property
     def device(self) -> str:
-        gpu = self._trace.home()[1] if self._trace else self._owned.layout.gpu
-        return "cpu" if gpu is None else f"cuda:{gpu}"
+        return device_name(self._trace.home()[1] if self._trace else self._form.gpu)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -196,10 +224,58 @@ class Array(NDArrayOperatorsMixin):
         values = np.array2string(self._values(), separator=", ", prefix="Array(")
         return f"Array({values}, dtype={self.dtype}, device={self.device!r})"
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(f"'Array' object has no attribute {name!r}")
-        return DISPATCH["attribute"](self, name)
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise BadValueError(
+                f"version {api_version!r} of the Array API is not supported",
+                f"Use one of {API_VERSIONS}.",
+            )
+        return sys.modules["tilefoundry"]
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Array:
+        """The array itself if it is there already, or else a copy."""
+        if stream is not None:
+            raise BadValueError("to_device takes no stream")
+        if self._trace:
+            require_device(self._trace, device)
+        elif (gpu := gpu_named(device)) != self._form.gpu:
+            return Array._over(Owned.copy_of(self._values(), gpu))
+        return self
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_code(gpu_named(self.device))
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if self._trace:
+            if self.device != "cpu":
+                raise escaped()
+            options = {"max_version": max_version, "dl_device": dl_device, "copy": copy}
+            return self.__array__().__dlpack__(stream=stream, **options)  # type: ignore[arg-type]
+        gpu = self._form.gpu if dl_device is None else dlpack.gpu_of(dl_device)
+        if gpu != self._form.gpu and copy is False:
+            raise BadBufferError("the array cannot reach that device without a copy")
+        array = self.to_device(device_name(gpu))
+        array = self.copy() if copy and array is self else array
+        return dlpack.exported(array._owned, stream, max_version, is_copy=array is not self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._trace or self._form.gpu is None:
+            raise AttributeError("only an array on a GPU, outside tf.jit, has this interface")
+        return cuda_interface.exported(self._owned)
+
+    @property
+    def at(self) -> Updates:
+        """`x.at[key].set(values)` is a changed copy of `x`, as in JAX."""
+        return Updates(self)
 
     __bool__, __index__, __str__ = _reading(bool), _reading(operator.index), _reading(str)
     __int__, __float__, __complex__ = _reading(int), _reading(float), _reading(complex)
@@ -208,7 +284,7 @@ class Array(NDArrayOperatorsMixin):
     item = _reading(lambda values, *at: values.item(*at))
     tolist = _reading(lambda values: values.tolist())
 
-    __getitem__, __setitem__ = _method(operator.getitem), _method(operator.setitem)
+    __getitem__ = _method(operator.getitem)
     __pow__, __copy__ = _method(operator.pow), _method(np.copy)
     __mul__, __rmul__ = (_deferring(name, _repeats) for name in ("__mul__", "__rmul__"))
     __eq__, __ne__ = (_deferring(name, lambda x: x is None) for name in ("__eq__", "__ne__"))
@@ -225,6 +301,11 @@ class Array(NDArrayOperatorsMixin):
     all, any, trace, dot, round = map(_method, (np.all, np.any, np.trace, np.dot, np.round))
     ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
     diagonal, astype, repeat, take = map(_method, (np.diagonal, np.astype, np.repeat, np.take))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._is_immutable and not self._writeable:
+            raise BadTypeError("JAX arrays are immutable", "Write x = x.at[key].set(values).")
+        DISPATCH[operator.setitem](self, key, value)
 
     def __imul__(self, other: Any) -> Any:  # type: ignore[misc]
         return self * other if self._is_scalar else _in_place(np.multiply)(self, other)
@@ -245,7 +326,7 @@ class Array(NDArrayOperatorsMixin):
         values = self._values().copy("K")
         if self._trace:
             return (values[()] if self._is_scalar else values).__reduce_ex__(protocol)
-        return _unpickled, (values, self._owned.layout.gpu)
+        return _unpickled, (values, self._form.gpu)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
@@ -274,6 +355,33 @@ class Array(NDArrayOperatorsMixin):
         self[...] = value
 
 
+def placed(form: Form, address: int, owner: Any) -> Array:
+    """An array outside any trace, over memory that `owner` keeps alive."""
+    array = _new(Array)
+    array._form = form
+    array._address = address
+    array._owner = owner
+    array._dtype = form.dtype
+    array._geometry = form.geometry
+    array._writeable = form.writeable
+    array._trace = None
+    array._is_scalar = array._is_weak = array._is_immutable = False
+    return array
+
+
+def _allocated(form: Form, shelf: Shelf) -> Array:
+    block = shelf.take()
+    return placed(form, block.address, block)
+
+
+def require_device(trace: Trace, device: Any) -> None:
+    if gpu_named(device) != (gpu := trace.home()[1]):
+        raise UnsupportedError(
+            f"the function runs on {device_name(gpu)}, so it cannot have an array on {device}",
+            "Move arrays outside tf.jit.",
+        )
+
+
 def _matmul(a: Any, b: Any) -> Any:
     if any(type(x) is Array and x._is_weak for x in (a, b)):
         raise BadValueError(
@@ -293,41 +401,82 @@ def _refuse_assignment(name: str, array: Array, value: Any) -> None:
     )
 
 
+def _attribute(name: str, array: Array) -> Any:
+    return DISPATCH["attribute"](array, name)
+
+
+def _passing_on_immutability(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The operators and methods of a JAX array give JAX arrays, where NumPy's functions do not."""
+
+    def passing(*args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        if type(result) is Array and result is not args[0]:
+            result._is_immutable = any(type(x) is Array and x._is_immutable for x in args)
+        return result
+
+    return passing
+
+
+def wrap_methods(names: Iterable[str], wrap: Callable[[Any], Any]) -> None:
+    for name in names:
+        old = getattr(Array, name)
+        new = wrap(old.fget if type(old) is property else old)
+        new.__name__, new.__qualname__ = name, f"Array.{name}"
+        setattr(Array, name, old.getter(new) if type(old) is property else new)
+
+
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor"
+BINARY_OPERATORS = (
+    *(f"__{side}{name}__" for name in _ARITHMETIC.split() for side in ("", "r", "i")),
+    *("__lt__", "__le__", "__eq__", "__ne__", "__gt__", "__ge__"),
+)
+# The other methods that compute or view.
+METHODS = (
+    *("__neg__", "__pos__", "__abs__", "__invert__", "T", "mT", "real", "imag"),
+    *("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "all", "any"),
+    *("trace", "dot", "round", "clip", "astype", "copy", "repeat", "take"),
+    *("ravel", "flatten", "reshape", "transpose", "squeeze", "swapaxes", "diagonal"),
+)
+wrap_methods((*BINARY_OPERATORS, *METHODS, "__getitem__"), _passing_on_immutability)
+
+# Not by `__getattr__`, which would slow down every other attribute.
+LACKING = [name for name in dir(np.ndarray) if name[0] != "_" and not hasattr(Array, name)]
+for _name in LACKING:
+    setattr(Array, _name, property(partial(_attribute, _name)))
 for _name in ("shape", "dtype", "strides", "real", "imag", "flat"):
-    _getter = vars(Array).get(_name, property())
-    setattr(Array, _name, _getter.setter(partial(_refuse_assignment, _name)))
+    setattr(Array, _name, vars(Array)[_name].setter(partial(_refuse_assignment, _name)))
 
 
-class _Tilefoundry(Library):
+class Tilefoundry(Library):
     def describe(self, array: Array) -> Described:
-        if array._trace:
-            raise escaped()
         return array._owned.layout
 
     def guard(self, source: str, array: Array, names: Namespace) -> str:
-        return (
-            f"type({source}) is {names.name(Array)} "
-            f"and {source}._owned.layout.gpu == {array._owned.layout.gpu} "
-            f"and {source}._geometry.shape == {array.shape} "
-            f"and {source}._geometry.strides == {array._geometry.strides} "
-            f"and {source}._dtype == {names.name(array.dtype)} "
-            f"and {source}._writeable is {array._writeable}"
-        )
+        form = names.name(array._form)
+        return f"type({source}) is {names.name(Array)} and {source}._form is {form}"
 
     def address(self, source: str, names: Namespace) -> str:
-        return f"{source}._owned.layout.address"
+        return f"{source}._address"
 
     def empty(self, shape: Shape, dtype: DType, gpu: int | None, names: Namespace) -> str:
-        owned = f"{names.name(Owned.empty)}({shape}, {names.name(dtype)}, {gpu})"
-        return f"{names.name(Array._over)}({owned})"
+        form = form_of(shape, row_major_strides(shape), dtype, gpu, True, 0)
+        shelf = shelf_for(prod(shape) * dtype.itemsize, gpu)
+        return f"{names.name(_allocated)}({names.name(form)}, {names.name(shelf)})"
 
     def view(
         self, base: Array, shape: Shape, strides: Sequence[int], offset: int, writeable: bool
     ) -> Any:
-        return Array._over(base._owned.viewed(shape, tuple(strides), offset, writeable))
+        address = base._address + offset * base._dtype.itemsize
+        form = form_of(shape, tuple(strides), base._dtype, base._form.gpu, writeable, address)
+        return placed(form, address, base._owner)
+
+    def holding(self, values: NDArray, gpu: int | None) -> Any:
+        if gpu is None:
+            return Array._over(Owned(NUMPY.describe(values), values))
+        return Array._over(Owned.copy_of(values, gpu)) if values.flags.c_contiguous else None
 
 
-TILEFOUNDRY = Array._tilefoundry_library = _Tilefoundry()
+TILEFOUNDRY = Array._tilefoundry_library = Tilefoundry()
 
 
 def escaped() -> UnsupportedError:

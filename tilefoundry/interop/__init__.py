@@ -7,6 +7,7 @@ import numpy as np
 
 from tilefoundry.interop.library import Library
 from tilefoundry.interop.of_numpy import NUMPY
+from tilefoundry.tracing.trust import is_jitted, package_of
 
 
 def library_of(value: Any) -> Library | None:
@@ -23,4 +24,31 @@ def library_of(value: Any) -> Library | None:
 
         return CUPY
     library: Library | None = getattr(kind, "_tilefoundry_library", None)
-    return library
+    if library is not None or kind.__module__ in ("builtins", "numpy"):
+        return library
+    if package_of(kind) in ("jax", "jaxlib"):
+        from tilefoundry.interop.of_jax import JAX, is_array
+
+        return JAX if is_array(kind) else None
+    if _lends_memory(value) and not _has_jitted_methods(kind):
+        from tilefoundry.interop.of_protocols import PROTOCOLS
+
+        return PROTOCOLS
+    return None
+
+
+def _lends_memory(value: Any) -> bool:
+    kind, interface = type(value), "__cuda_array_interface__"
+    if issubclass(kind, type):
+        return False
+    if hasattr(kind, "__dlpack__") or hasattr(kind, interface):
+        return True
+    try:
+        return interface in object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return False
+
+
+def _has_jitted_methods(kind: type) -> bool:
+    """Those need `self` as an object, even if it also offers its memory."""
+    return any(is_jitted(member) for base in kind.__mro__ for member in vars(base).values())

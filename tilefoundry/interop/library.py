@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilefoundry._jit.codegen import Namespace
-from tilefoundry._jit.dtypes import DType, Shape
-from tilefoundry._jit.errors import BadTypeError
+from tilefoundry._jit.dtypes import DType, NDArray, Shape
+from tilefoundry._jit.errors import BadTypeError, BadValueError
+from tilefoundry._jit.layouts.layout import row_major_strides
+
+if TYPE_CHECKING:
+    from tilefoundry.tracing.guards import Guards
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,30 @@ class Described:
     gpu: int | None
     writeable: bool = True
 
+    def explicit_strides(self) -> tuple[int, ...] | None:
+        """None if the elements are dense and in row-major order."""
+        axes = zip(self.shape, self.strides, row_major_strides(self.shape), strict=True)
+        is_dense = not all(self.shape) or all(n == 1 or ours == dense for n, ours, dense in axes)
+        return None if is_dense else self.strides
+
 
 class Library(ABC):
     """Methods that return text give Python expressions for a launcher, about the array `source`."""
 
     has_negative_strides = True
+    is_immutable = False
+
+    def borrowed(self, source: str, array: Any, guards: "Guards") -> tuple[str, Any]:
+        """The source and the array that the other methods get in place of the caller's."""
+        return source, array
+
+    def original(self, array: Any) -> Any:
+        """The caller's array behind one that is `borrowed`."""
+        return array
+
+    def handed_out(self, source: str, names: Namespace) -> str:
+        """A result, or a view of an argument, as the caller gets it."""
+        return source
 
     @abstractmethod
     def describe(self, array: Any) -> Described: ...
@@ -46,6 +69,10 @@ class Library(ABC):
     ) -> Any:
         """An array over the memory of `base`, starting `offset` elements after it."""
 
+    def holding(self, values: NDArray, gpu: int | None) -> Any:
+        """An array that takes over new `values` with their strides, if that needs no kernel."""
+        return None
+
     def stream(self, gpu: int, names: Namespace) -> str:
         return "0"
 
@@ -59,6 +86,13 @@ class Library(ABC):
 
     def after_write(self, source: str, names: Namespace) -> list[str]:
         return []
+
+
+def element_strides(address: int, byte_strides: Sequence[int], dtype: DType) -> tuple[int, ...]:
+    """Of an array on a GPU."""
+    if any(step % dtype.itemsize for step in (address, *byte_strides)):
+        raise BadValueError("a GPU cannot address elements that are not aligned to their size")
+    return tuple(stride // dtype.itemsize for stride in byte_strides)
 
 
 def refuse_subclass(array: Any) -> BadTypeError:

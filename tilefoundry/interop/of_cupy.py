@@ -8,8 +8,7 @@ import cupy
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.codegen import Namespace
 from tilefoundry._jit.dtypes import DType, Shape
-from tilefoundry._jit.errors import BadValueError
-from tilefoundry.interop.library import Described, Library, refuse_subclass
+from tilefoundry.interop.library import Described, Library, element_strides, refuse_subclass
 
 
 def _empty(shape: Shape, dtype: DType, gpu: int) -> Any:
@@ -23,9 +22,7 @@ class CuPy(Library):
     def describe(self, array: Any) -> Described:
         if type(array) is not cupy.ndarray:
             raise refuse_subclass(array)
-        if any(step % array.itemsize for step in (array.data.ptr, *array.strides)):
-            raise BadValueError("a GPU cannot address elements that are not aligned to their size")
-        strides = tuple(stride // array.itemsize for stride in array.strides)
+        strides = element_strides(array.data.ptr, array.strides, array.dtype)
         return Described(
             array.data.ptr,
             array.shape,

@@ -59,6 +59,9 @@ class NumPy(Library):
         array.flags.writeable = writeable
         return array
 
+    def holding(self, values: NDArray, gpu: int | None) -> Any:
+        return values
+
     def scalar(self, source: str) -> str:
         return f"{source}[()]"
 

@@ -1,38 +1,21 @@
 """The memory behind a `tf.Array` outside a trace. Work on it goes to the default stream."""
 
-import weakref
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilefoundry._jit.backends import host_memory
 from tilefoundry._jit.dtypes import DType, NDArray, Shape
 from tilefoundry._jit.layouts.layout import row_major_strides
+from tilefoundry.interop.blocks import Block, shelf_for
+from tilefoundry.interop.devices import on_gpu
 from tilefoundry.interop.library import Described
 from tilefoundry.tracing.geometry import Geometry
 
-
-class _DeviceBlock:
-    def __init__(self, nbytes: int, gpu: int, any_stream: bool) -> None:
-        from tilefoundry._cuda_runtime.device import device
-        from tilefoundry._jit.backends.cuda.backend import device_errors
-
-        with device_errors():
-            self.address = device(gpu).allocate(nbytes, 0)
-        weakref.finalize(self, _release, gpu, self.address, any_stream).atexit = False
-
-
-def _release(gpu: int, address: int, any_stream: bool) -> None:
-    from tilefoundry._cuda_runtime.device import device
-    from tilefoundry._cuda_runtime.errors import CudaError
-
-    with suppress(CudaError):  # after a fork the memory is the parent's
-        if any_stream:
-            device(gpu).synchronize_all()
-        device(gpu).release(address, 0)
+if TYPE_CHECKING:
+    from tilefoundry._cuda_runtime.device import Device
 
 
 @dataclass(frozen=True)
@@ -45,9 +28,11 @@ class Owned:
         cls, shape: Shape, dtype: DType, gpu: int | None, any_stream: bool = False
     ) -> "Owned":
         """With `any_stream`, work on it need not be ordered with the default stream."""
-        nbytes = prod(shape) * dtype.itemsize
-        block = host_memory.Lease(nbytes) if gpu is None else _DeviceBlock(nbytes, gpu, any_stream)
-        return cls(Described(block.address, shape, row_major_strides(shape), dtype, gpu), block)
+        block = shelf_for(prod(shape) * dtype.itemsize, gpu).take()
+        owned = cls(Described(block.address, shape, row_major_strides(shape), dtype, gpu), block)
+        if any_stream:
+            owned.share()
+        return owned
 
     @classmethod
     def copy_of(cls, array: NDArray, gpu: int | None, any_stream: bool = False) -> "Owned":
@@ -57,16 +42,18 @@ class Owned:
             owned.on_host()[...] = array
             return owned
         from tilefoundry._cuda_runtime import staging
-        from tilefoundry._cuda_runtime.device import device
-        from tilefoundry._jit.backends.cuda.backend import device_errors
 
         dense = np.asarray(array, order="C")
-        with device_errors():
-            staging.upload(
-                device(gpu), owned.layout.address, host_memory.address_of(dense), dense.nbytes, 0
-            )
-            device(gpu).synchronize(0)
+        with on_gpu(gpu) as device:
+            source = host_memory.address_of(dense)
+            staging.upload(device, owned.layout.address, source, dense.nbytes, 0)
+            device.synchronize(0)
         return owned
+
+    def share(self) -> None:
+        """From now on another library may use it, on any stream."""
+        if type(self.owner) is Block and self.layout.gpu is not None:
+            self.owner.is_shared = True
 
     def viewed(
         self, shape: Shape, strides: tuple[int, ...], offset: int, writeable: bool
@@ -85,20 +72,23 @@ class Owned:
         address, owner = layout.address, self.owner
         if layout.gpu is not None:
             from tilefoundry._cuda_runtime import staging
-            from tilefoundry._cuda_runtime.device import device
-            from tilefoundry._jit.backends.cuda.backend import device_errors
 
             start, size = Geometry.of(layout.shape, layout.strides).span()
             owner = host_memory.Lease(size * itemsize)
-            with device_errors():
-                staging.download(
-                    device(layout.gpu),
-                    owner.address,
-                    address + start * itemsize,
-                    size * itemsize,
-                    stream,
-                )
+            with on_gpu(layout.gpu) as device:
+                first = address + start * itemsize
+                staging.download(device, owner.address, first, size * itemsize, stream)
             address = owner.address - start * itemsize
         array = host_memory.array_at(address, layout.dtype, layout.shape, layout.strides, owner)
         array.flags.writeable = layout.writeable
         return array
+
+
+class Borrowed:
+    """Another library's GPU memory, which that library reuses with no regard for our stream."""
+
+    def __init__(self, owner: Any, device: "Device") -> None:
+        self._owner, self._device = owner, device
+
+    def __del__(self) -> None:
+        self._device.drain()
