@@ -137,7 +137,7 @@ class Function:
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         shapes = tuple(
-            argument.shape for argument in (*args, *kwargs.values()) if library_of(argument)
+            tuple(getattr(x, "shape", ())) for x in (*args, *kwargs.values()) if library_of(x)
         )
         known = self._launchers.get(shapes, ())
         for guarded in known:

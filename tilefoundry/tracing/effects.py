@@ -302,7 +302,7 @@ class _ResultArrays:
     """Arrays that share memory in the trace share one result."""
 
     def __init__(self, trace: Trace, arrays: dict[str, Array], copies: list[Memory]) -> None:
-        self.trace, self.library = trace, trace.home()[0]
+        self.trace, self.library, self.names = trace, trace.home()[0], trace.guards.names
         self.nodes: list[Node] = []
         self.shapes: list[tuple[int, ...]] = []
         self._lines: list[str] = []
@@ -389,4 +389,5 @@ class _ResultArrays:
             where = f"{geometry.shape}, {geometry.strides}, {offset}, {array._writeable}"
             text = f"{self.trace.guards.names.name(library.view)}({base}, {where})"
         text = library.scalar(text) if array._is_scalar else text
-        self._lines.append(f"{variable} = {text}{'.item()' * array._is_weak}")
+        text = f"{text}.item()" if array._is_weak else library.handed_out(text, self.names)
+        self._lines.append(f"{variable} = {text}")

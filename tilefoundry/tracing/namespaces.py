@@ -41,7 +41,8 @@ def _specimen(value: Any) -> Any:
     library, _ = value._trace.home()
     if library is NUMPY:
         return value.dtype.type(0) if value._is_scalar else np.empty((0, 0), value.dtype)
-    return next((item.array for item in value._trace.inputs if item.library is library), value)
+    arrays = (item.array for item in value._trace.inputs if item.library is library)
+    return next(map(library.original, arrays), value)
 
 
 def _apparent_type(value: Any) -> type:

@@ -224,6 +224,7 @@ class Trace:
 
     def adopt(self, source: str, array: Any, library: Library) -> tuple[Memory, Geometry]:
         """Makes a real array an input."""
+        source, array = library.borrowed(source, array, self.guards)
         layout, guards = library.describe(array), self.guards
         guards.require(library.guard(source, array, guards.names))
         geometry = Geometry.of(layout.shape, layout.strides)
