@@ -9,6 +9,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial, reduce, update_wrapper
+from operator import attrgetter
 from typing import Any
 
 from tilefoundry import annotations as annotated
@@ -73,6 +74,8 @@ class Function:
             named: Any = reduce(getattr, path, sys.modules[self.__module__])
             if named is self:
                 return ".".join(path)
+            if named.__func__ is self:  # a class method
+                return attrgetter(f"{path[-1]}.__func__"), (named.__self__,)
         backend, strict, levels = self.options.backend, self.options.strict, self.options.topologies
         return partial(func, topologies=levels, backend=backend, strict=strict), (self.__wrapped__,)
 
