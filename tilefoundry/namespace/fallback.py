@@ -366,8 +366,10 @@ class _Call:
         ):
             return result
         is_new = result.size and result.flags.writeable and is_addressable(result)
-        if is_new and trace.pace.pieces and not trace.scope and trace.home()[0] is NUMPY:
-            return Array._traced(trace, *trace.own(result, NUMPY))  # which spares a copy
+        if is_new and trace.pace.pieces and not trace.scope:
+            library, gpu = trace.home()
+            if (held := library.holding(result, gpu)) is not None:  # which spares a kernel
+                return Array._traced(trace, *trace.own(held, library))
         array = p.as_array(result)
         array._writeable = result.flags.writeable
         return array
