@@ -85,6 +85,8 @@ def reachable(root: Any, methods: bool = False) -> Iterator[Any]:
             parts = [*vars(value).values(), *value.__bases__]
         elif kind is np.vectorize:
             parts = [value.pyfunc]
+        elif issubclass(kind, tuple):  # NumPy returns arrays in named ones
+            parts = gc.get_referents(value)
         elif issubclass(kind, type | ModuleType | FrameType) or trust.is_library(kind.__module__):
             continue
         else:
