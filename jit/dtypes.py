@@ -23,6 +23,8 @@ F16: DType = np.dtype(np.float16)
 BF16: DType = np.dtype(ml_dtypes.bfloat16)
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
+C64: DType = np.dtype(np.complex64)
+C128: DType = np.dtype(np.complex128)
 
 BY_SHORT_NAME: dict[str, DType] = {
     "bool": BOOL,
@@ -33,6 +35,8 @@ BY_SHORT_NAME: dict[str, DType] = {
     "bf16": BF16,
     "f32": F32,
     "f64": F64,
+    "c64": C64,
+    "c128": C128,
 }
 SHORT_NAME = {dtype: name for name, dtype in BY_SHORT_NAME.items()}
 _CANONICAL = {dtype: dtype for dtype in SHORT_NAME}
@@ -48,8 +52,8 @@ def supported(dtype: DType) -> DType:
     if native not in _CANONICAL:
         raise UnsupportedDtypeError(
             f"dtype {dtype} is not supported",
-            "Use bool, an integer type, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32 "
-            "or float64.",
+            "Use bool, an integer type, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, "
+            "float64, complex64 or complex128.",
         )
     return _CANONICAL[native]
 
@@ -73,6 +77,27 @@ def is_half(dtype: DType) -> bool:
 def is_float8(dtype: DType) -> bool:
     """Kernels move, select and convert these, and have no other op on them."""
     return dtype in (E4M3, E5M2)
+
+
+PARTS = ("real", "imag")
+
+
+def is_complex(dtype: DType) -> bool:
+    """Graphs hold these, and kernels only their parts."""
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return kind(dtype) in "fc"
+
+
+def part_of(dtype: DType) -> DType:
+    """The type of `x.real`."""
+    return {C64: F32, C128: F64}.get(dtype, dtype)
+
+
+def complex_of(part: DType) -> DType:
+    return {F32: C64, F64: C128}[part]
 
 
 finfo = ml_dtypes.finfo

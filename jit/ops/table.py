@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tilefoundry._jit import dtypes
 from tilefoundry._jit.ops import composite, vector_math
 from tilefoundry._jit.ops.value import Value
 
@@ -87,6 +88,11 @@ _TF32_BITS = -(1 << 13)
 def _tf32(x: Any) -> Any:
     """What the tensor cores keep of a float32."""
     return (np.ascontiguousarray(x).view(np.int32) & _TF32_BITS).view(np.float32)
+
+
+def _complex(real: Any, imag: Any) -> Any:
+    """`real + 1j * imag` would turn an infinite part into NaN."""
+    return np.stack([real, imag], -1).copy().view(dtypes.complex_of(real.dtype))[..., 0]
 
 
 def _truncated_divide(a: Any, b: Any) -> Any:
@@ -183,6 +189,11 @@ _row(np.rad2deg, exact=False, f=lambda x: x * (180 / x.like(math.pi)))
 _row(np.degrees, exact=False, f=lambda x: x.apply("rad2deg"))
 
 _row(_tf32, "tf32", f=lambda x: (x.bitcast(np.dtype("i4")) & _TF32_BITS).bitcast(x.dtype))
+
+# No kernel holds a complex number: `jit/pairs` has the rules for these, and for the ops above.
+_row(np.real)
+_row(np.imag)
+_row(_complex, "complex")
 
 # Steps of the ops above and of reductions. Traced programs do not hold these.
 _row(_fma, "fma", f=("fma({0}, {1}, {2})", "llvm.fma"))
