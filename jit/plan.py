@@ -23,6 +23,7 @@ from tilefoundry._jit.layouts.index import Var
 from tilefoundry._jit.layouts.mesh import UnplaceableError
 from tilefoundry._jit.lowering.lower import lower
 from tilefoundry._jit.packing import pack
+from tilefoundry._jit.pairs.rewrite import without_complex
 from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.products.attention import fuse_attention
 from tilefoundry._jit.products.gemm import tile_products
@@ -168,7 +169,7 @@ class Plan:
 
 def make_plan(graph: Graph, target: Target, strict: bool = False) -> Plan:
     """A mesh that no launch can follow is left to the scheduler, unless `strict`."""
-    graph, notes = _dumped("traced", graph), list[str]()
+    graph, notes = without_complex(_dumped("traced", graph)), list[str]()
     graph = simplify.drop_placements(graph, lambda _: not target.is_gpu)
     while True:
         simple = simplify.share_equal_nodes(graph)

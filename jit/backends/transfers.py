@@ -11,6 +11,7 @@ from tilefoundry._cuda_runtime import staging
 from tilefoundry._cuda_runtime.device import Device
 from tilefoundry._jit.backends.host_memory import Lease, array_at
 from tilefoundry._jit.backends.program import Runner
+from tilefoundry._jit.dtypes import part_of
 from tilefoundry._jit.graph.node import Graph, Kind, Node, memory_of
 
 
@@ -32,10 +33,11 @@ def with_transfers(
         if before is None:
             send(device, home, local, node.nbytes, stream)
             return
-        after, bits = Lease(node.nbytes), np.dtype(f"u{node.dtype.itemsize}")
+        after, bits = Lease(node.nbytes), np.dtype(f"u{part_of(node.dtype).itemsize}")
         send(device, after.address, local, node.nbytes, stream)
         now, old, new = (
-            array_at(x, bits, node.shape) for x in (home, before.address, after.address)
+            array_at(x, node.dtype, node.shape).view(bits)
+            for x in (home, before.address, after.address)
         )
         np.copyto(now, new, where=old != new)
 

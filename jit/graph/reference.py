@@ -130,7 +130,7 @@ def _map(node: Node, inputs: list[NDArray]) -> Any:
 def _reduce(node: Node, values: NDArray, positions: NDArray | None = None) -> Any:
     reducer, axes = REDUCERS[node.detail.reducer], node.detail.axes
     # Wider than any kernel accumulates, so that the order of a sum does not matter.
-    dtype = np.longdouble if dtypes.kind(values.dtype) == "f" else values.dtype
+    dtype = {"f": np.longdouble, "c": np.clongdouble}.get(dtypes.kind(values.dtype), values.dtype)
     best = reducer.ufunc.reduce(values, axes, dtype, keepdims=True)
     if positions is None:
         return best

@@ -103,6 +103,8 @@ def fma(dtype: Any) -> Atom:
         raise BadTypeError("there is no multiply-add for bool", "Cast to an integer type.")
     if dtypes.is_float8(parsed):
         raise BadTypeError(f"there is no multiply-add for {parsed}", "Cast to a wider float.")
+    if dtypes.is_complex(parsed):
+        raise BadTypeError(f"a multiply-add in {parsed} is not supported", "Multiply the parts.")
     # PTX has no 8-bit arithmetic. The low byte of the 16-bit result is the same.
     name = _ptx_name(parsed).replace("8", "16")
     mnemonic = f"fma.rn.{name}" if dtypes.kind(parsed) == "f" else f"mad.lo.{name}"

@@ -87,7 +87,7 @@ def test_no_row_of_the_table_is_left_out(monkeypatch):
         x = np.ones((3, 70), dtype)
         plan = tf.jit(lambda x: (every_op(x[0], x[1]), every_reduction(x))).lower(x)
         assert all(kernel.source for kernel in plan.kernels)
-    missing = {name for name, op in OPS.items() if id(op) not in spelled}
+    missing = {name for name, op in OPS.items() if op.spellings and id(op) not in spelled}
     assert missing == {"tf32", "estimated_exp2"}  # which only tf.mma and attention use
 
 

@@ -104,7 +104,11 @@ def test_warpgroup_accumulators():
 
 
 EVERY_KIND = [
-    *(atoms.fma(name) for name in BY_SHORT_NAME if name not in ("bool", "e4m3", "e5m2")),
+    *(
+        atoms.fma(name)
+        for name in BY_SHORT_NAME
+        if name not in ("bool", "e4m3", "e5m2", "c64", "c128")
+    ),
     *(atoms.mma_sync(name, shape) for name, shape in WARP_RULES),
     atoms.mma_sync("f16", accumulator="f16"),
     atoms.mma_sync("s8", b_dtype="u8"),
