@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tilefoundry._jit.codegen import Namespace
-from tilefoundry._jit.dtypes import DType, NDArray, Shape
+from tilefoundry._jit.dtypes import PARTS, DType, NDArray, Shape, is_complex, part_of
 from tilefoundry._jit.errors import BadTypeError, BadValueError, UnsupportedError, located
 from tilefoundry.interop.library import Described, Library
 from tilefoundry.interop.owned import Owned
@@ -122,7 +122,7 @@ class Array(NDArrayOperatorsMixin):
             trace,
             memory,
             geometry,
-            memory.dtype,
+            memory.dtype if geometry.part is None else part_of(memory.dtype),
         )
         array._writeable, array._is_scalar, array._is_weak = writeable, is_scalar, False
         return array
@@ -265,8 +265,8 @@ class Array(NDArrayOperatorsMixin):
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return DISPATCH[np.clip](self, min, max, out)
 
-    def conj(self) -> Array:
-        return self
+    def conj(self) -> Any:
+        return np.conjugate(self) if is_complex(self.dtype) else self
 
     conjugate = conj
 
@@ -286,7 +286,10 @@ def _unpickled(values: NDArray, gpu: int | None) -> Array:
     return Array._over(Owned.copy_of(values, gpu))
 
 
-def _refuse_assignment(name: str, array: Array, value: Any) -> None:
+def _assign(name: str, array: Array, value: Any) -> None:
+    if name in PARTS and is_complex(array.dtype) and not array._is_scalar:
+        getattr(array, name)[...] = value
+        return
     raise UnsupportedError(
         f"assigning the array attribute {name!r} is not supported",
         "Use reshape, astype or x[...] = values.",
@@ -295,7 +298,7 @@ def _refuse_assignment(name: str, array: Array, value: Any) -> None:
 
 for _name in ("shape", "dtype", "strides", "real", "imag", "flat"):
     _getter = vars(Array).get(_name, property())
-    setattr(Array, _name, _getter.setter(partial(_refuse_assignment, _name)))
+    setattr(Array, _name, _getter.setter(partial(_assign, _name)))
 
 
 class _Tilefoundry(Library):
@@ -325,6 +328,9 @@ class _Tilefoundry(Library):
         self, base: Array, shape: Shape, strides: Sequence[int], offset: int, writeable: bool
     ) -> Any:
         return Array._over(base._owned.viewed(shape, tuple(strides), offset, writeable))
+
+    def part(self, source: str, which: int, names: Namespace) -> str:
+        return f"{names.name(Array._over)}({source}._owned.part({which}))"
 
 
 TILEFOUNDRY = Array._tilefoundry_library = _Tilefoundry()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilefoundry._jit.codegen import Namespace
-from tilefoundry._jit.dtypes import DType, Shape
+from tilefoundry._jit.dtypes import PARTS, DType, Shape
 from tilefoundry._jit.errors import BadTypeError
 
 
@@ -56,6 +56,10 @@ class Library(ABC):
     def scalar(self, source: str) -> str:
         """A zero-dimensional result in the place where NumPy gives a scalar."""
         return source
+
+    def part(self, source: str, which: int, names: Namespace) -> str:
+        """A view of the real (0) or the imaginary (1) parts."""
+        return f"{source}.{PARTS[which]}"
 
     def after_write(self, source: str, names: Namespace) -> list[str]:
         return []

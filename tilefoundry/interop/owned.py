@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilefoundry._jit.backends import host_memory
-from tilefoundry._jit.dtypes import DType, NDArray, Shape
+from tilefoundry._jit.dtypes import DType, NDArray, Shape, part_of
 from tilefoundry._jit.layouts.layout import row_major_strides
 from tilefoundry.interop.library import Described
 from tilefoundry.tracing.geometry import Geometry
@@ -78,6 +78,12 @@ class Owned:
             ),
             self.owner,
         )
+
+    def part(self, which: int) -> "Owned":
+        layout = self.layout
+        parts = Owned(replace(layout, dtype=part_of(layout.dtype)), self.owner)
+        strides = tuple(2 * stride for stride in layout.strides)
+        return parts.viewed(layout.shape, strides, which, layout.writeable)
 
     def on_host(self, stream: int = 0) -> NDArray:
         """A view of host memory, or a copy of device memory."""

@@ -6,6 +6,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tilefoundry._jit import dtypes
 from tilefoundry._jit.backends.host_memory import address_of
 from tilefoundry._jit.dtypes import NDArray
 from tilefoundry._jit.errors import TileFoundryError, UnsupportedError, located
+from tilefoundry._jit.layouts import index as ix
 from tilefoundry.array import Array
 from tilefoundry.interop import library_of
 from tilefoundry.interop.of_numpy import NUMPY, is_addressable
@@ -169,7 +171,7 @@ def _placed(array: Array) -> tuple[Memory, Geometry]:
         steps = Array._traced(p.current_trace(), geometry.loaded, Geometry.dense(()))
         (moving,) = geometry.offset.variables
         start = geometry.offset.const + geometry.offset.terms[moving] * int(steps)
-        geometry = Geometry.of(geometry.shape, geometry.strides).shifted(start)
+        geometry = replace(geometry, offset=ix.as_expr(start), loaded=None)
     return memory, geometry
 
 
@@ -276,7 +278,7 @@ class _Call:
             memory, at = _placed(array)
             base = memory.inputs[0]
             offset = at.offset.const - base.offset
-            return base.library.view(base.array, at.shape, at.strides, offset, True)
+            return at.part_of(base.library.view(base.array, at.shape, at.strides, offset, True))
 
         def traced(value: Any) -> Any:
             if type(value) is not cupy.ndarray:
@@ -317,7 +319,7 @@ class _Call:
                     "", self.trace.guards.names
                 )
                 self.loans[id(memory)] = _Loan(memory, 0, elements, bool(is_watched))
-            self._lend(array, self.loans[id(memory)].view(geometry))
+            self._lend(array, geometry.part_of(self.loans[id(memory)].view(geometry)))
         values = self.lent[id(array)][1]
         return values.item() if array._is_weak else values[()] if array._is_scalar else values
 
@@ -381,7 +383,7 @@ class _Call:
         if key in self.lent:  # a replica, whose array may move with a mesh coordinate
             array = self.lent[key][0]
             offset = array._geometry.offset
-            geometry = geometry.shifted(offset - offset.const)
+            geometry = replace(geometry.shifted(offset - offset.const), part=array._geometry.part)
         else:
             array = next(a for a, _ in self.lent.values() if _placed(a)[0] is loan.memory)
             geometry = geometry.shifted(-array._memory.resolve(Geometry.dense(()))[1].offset.const)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from types import CellType, FunctionType, GeneratorType, MethodType
@@ -340,7 +341,7 @@ class _ResultArrays:
                 self._view(
                     variable, array, base.library, base.source, None, geometry.shifted(-base.offset)
                 )
-        elif len(views) == 1 and views[0][2].size < memory.size:
+        elif len(views) == 1 and views[0][1].nbytes < memory.size * memory.dtype.itemsize:
             self._compact(*views[0][:2], memory, views[0][2])
         else:
             dense = (
@@ -376,7 +377,7 @@ class _ResultArrays:
         shape: tuple[int, ...] | None,
         geometry: Geometry,
     ) -> None:
-        text = base
+        text, part, geometry = base, geometry.part, replace(geometry, part=None)
         if (
             shape != geometry.shape
             or geometry != Geometry.dense(geometry.shape)
@@ -388,5 +389,6 @@ class _ResultArrays:
                 offset += f" + {geometry.offset.terms[moving]} * int({steps})"
             where = f"{geometry.shape}, {geometry.strides}, {offset}, {array._writeable}"
             text = f"{self.trace.guards.names.name(library.view)}({base}, {where})"
+        text = text if part is None else library.part(text, part, self.trace.guards.names)
         text = library.scalar(text) if array._is_scalar else text
         self._lines.append(f"{variable} = {text}{'.item()' * array._is_weak}")

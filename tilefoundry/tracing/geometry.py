@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from tilefoundry._jit.backends.host_memory import address_of, array_at
-from tilefoundry._jit.dtypes import NDArray, Shape
+from tilefoundry._jit.dtypes import PARTS, NDArray, Shape
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, Expr
 from tilefoundry._jit.layouts.layout import is_dense, row_major_strides
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tilefoundry.tracing.memory import Memory
 
 _NOWHERE = 1 << 46
+_Elements = TypeVar("_Elements")
 
 
 class _Ghost(np.ndarray[Any, Any]):
@@ -34,13 +35,15 @@ class _Ghost(np.ndarray[Any, Any]):
 class Geometry:
     """Strides count elements. The offset may depend on mesh coordinates and loop counters.
 
-    If it has the variable LOADED, that is the int64 in `loaded`.
+    If it has the variable LOADED, that is the int64 in `loaded`. With a `part`, the array is
+    the real (0) or imaginary (1) parts of these elements, which are complex.
     """
 
     shape: Shape
     strides: tuple[int, ...]
     offset: Expr
     loaded: Memory | None = None
+    part: int | None = None
 
     @classmethod
     def of(cls, shape: Shape, strides: Sequence[int], offset: Expr = ZERO) -> Geometry:
@@ -82,9 +85,19 @@ class Geometry:
     def shifted(self, distance: Expr | int) -> Geometry:
         return replace(self, offset=self.offset + distance)
 
+    def part_of(self, elements: _Elements) -> _Elements:
+        """The array, given a library's array of its elements."""
+        return elements if self.part is None else getattr(elements, PARTS[self.part])
+
+    @property
+    def _ghost_step(self) -> int:
+        """Parts are never contiguous, which decides what NumPy copies."""
+        return 1 if self.part is None else 2
+
     def ghost(self, most: int | None = None) -> NDArray:
         shape = self.shape if most is None else tuple(min(n, most) for n in self.shape)
-        return array_at(_NOWHERE, np.dtype(np.uint8), shape, self.strides).view(_Ghost)
+        strides = [stride * self._ghost_step for stride in self.strides]
+        return array_at(_NOWHERE, np.dtype(np.uint8), shape, strides).view(_Ghost)
 
     def viewed(self, make_view: Callable[[NDArray], NDArray]) -> Geometry:
         """`make_view` must not copy."""
@@ -94,9 +107,9 @@ class Geometry:
         ghost = self.ghost()
         view = make_view(ghost).view(_Ghost)
         distance = address_of(view) - address_of(ghost) if view.size else 0
-        return replace(
-            Geometry.of(view.shape, view.strides, self.offset + distance), loaded=self.loaded
-        )
+        distance, *strides = (n // self._ghost_step for n in (distance, *view.strides))
+        moved = Geometry.of(view.shape, strides, self.offset + distance)
+        return replace(moved, loaded=self.loaded, part=self.part)
 
 
 def memory_order(geometries: Sequence[Geometry]) -> tuple[int, ...]:

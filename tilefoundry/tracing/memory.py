@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, NamedTuple
 
 from tilefoundry._jit.errors import TileFoundryError
-from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph import build, parts
 from tilefoundry._jit.graph.node import (
     LOADED,
     OVERWRITABLE,
@@ -98,6 +98,8 @@ class Memory:
         return self.pending is not None or self.value.kind is not Kind.BUFFER
 
     def read(self, geometry: Geometry) -> Node:
+        if geometry.part is not None:
+            return parts.part(self.read(replace(geometry, part=None)), geometry.part)
         if geometry.size == 0:
             return Node(Kind.EMPTY, (), geometry.shape, self.dtype)
         if self.pending is not None and self.pending.geometry == geometry:
@@ -111,6 +113,9 @@ class Memory:
         )
 
     def write(self, geometry: Geometry, value: Node, conditions: Sequence[Condition]) -> None:
+        if (part := geometry.part) is not None:
+            geometry = replace(geometry, part=None)
+            value = parts.with_part(self.read(geometry), part, value)
         write = _Write(geometry, snapshot(value), current_origin())
         # A store that moves with the unit may be to memory that the others see.
         if not any(var.name.startswith(("unit", LOADED)) for var in geometry.offset.variables):
