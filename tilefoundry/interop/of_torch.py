@@ -26,11 +26,16 @@ class Torch(Library):
                 "a tensor needs gradients, which tilefoundry does not compute",
                 "Call under torch.no_grad(), or pass tensor.detach().",
             )
+        if array.is_conj():  # its memory holds other values than it does
+            raise BadTypeError(
+                "a lazily conjugated tensor is not supported",
+                "Pass tensor.resolve_conj(), or conjugate inside the function.",
+            )
         plain = array.layout == torch.strided and not array.is_neg() and not array.is_nested
         if not plain or array.dtype not in _FROM_TORCH or not (array.is_cuda or array.is_cpu):
             raise BadTypeError(
                 f"a {array.layout} {array.dtype} tensor on {array.device} is not supported",
-                "Pass a dense tensor of real numbers on the CPU or a CUDA device.",
+                "Pass a dense tensor on the CPU or a CUDA device.",
             )
         gpu = array.get_device() if array.is_cuda else None
         return Described(
@@ -48,6 +53,8 @@ class Torch(Library):
             f"and {source}.shape == {tuple(array.shape)} and {source}.stride() == {array.stride()} "
             f"and {source}.dtype is {names.name(array.dtype)} and not {source}.is_neg() "
             f"and not ({source}.requires_grad and {names.name(torch.is_grad_enabled)}())"
+            + f" and not {source}.is_conj()"
+            * bool(array.is_complex())
         )
 
     def address(self, source: str, names: Namespace) -> str:

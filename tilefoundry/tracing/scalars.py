@@ -19,7 +19,7 @@ from tilefoundry.tracing.trace import active_trace
 
 def is_number(value: Any) -> bool:
     kind = type(value)
-    return kind in (int, float) or (
+    return kind in (int, float, complex) or (
         issubclass(kind, np.generic) and value.dtype in dtypes.SHORT_NAME
     )
 

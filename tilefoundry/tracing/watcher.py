@@ -420,7 +420,8 @@ class Watcher:
 
     def _prepare(self, code: CodeType, namespace: GlobalsView) -> None:
         for inner in nested_code(code):
-            self.trace.literals.update(c for c in inner.co_consts if type(c) in (int, float))
+            numbers = (c for c in inner.co_consts if type(c) in (int, float, complex))
+            self.trace.literals.update(part for c in numbers for part in (c.real, c.imag))
             if dis.opmap["STORE_GLOBAL"] in inner.co_code[::2]:
                 for step in dis.get_instructions(inner):
                     if step.opname == "STORE_GLOBAL":
