@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tilefoundry._jit.dtypes import NDArray
+from tilefoundry._jit.dtypes import NDArray, is_complex
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Graph, Node, listing, memory_of
+from tilefoundry._jit.pairs.rewrite import without_complex
 from tilefoundry.array import Array
 from tilefoundry.checking import naming
 from tilefoundry.function import Function
@@ -53,6 +54,22 @@ class Piece:
     outputs: list[Output]
     gpu: int | None
     is_last: bool
+
+
+def _in_parts(piece: Piece) -> Piece:
+    """A complex output is checked as a real one, with a last axis for its two parts."""
+    graph, outputs = without_complex(piece.graph), []
+    for output in piece.outputs:
+        at = output.geometry
+        if is_complex((piece.graph.parameters + piece.graph.results)[output.position].dtype):
+            parts = (2,) * (at.part is None)
+            strides = [*(2 * stride for stride in at.strides), *(1 for _ in parts)]
+            at = Geometry.of(at.shape + parts, strides, 2 * at.offset + (at.part or 0))
+        outputs.append(replace(output, geometry=at))
+    new = dict(zip(piece.graph.parameters, graph.parameters, strict=True))
+    given = [x.view(x.real.dtype) if np.iscomplexobj(x) else x for x in piece.given]
+    undefined = {new.get(node, node): mask for node, mask in piece.undefined.items()}
+    return replace(piece, graph=graph, given=given, undefined=undefined, outputs=outputs)
 
 
 # Gives, for each memory of the piece, the mask of the elements that it leaves undefined.
@@ -127,7 +144,7 @@ class _Trace(Trace):
             name = f"the value of line {at.line}" if at else "a value"
             outputs.append(Output(name, frozenset(), position, whole, at))
         given = list(map(self._contents, graph.parameters))
-        return Piece(graph, given, self.undefined, outputs, self.home()[1], is_last)
+        return _in_parts(Piece(graph, given, self.undefined, outputs, self.home()[1], is_last))
 
     def _named(
         self, graph: Graph, is_last: bool
