@@ -59,7 +59,7 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> tuple[Any, ...]:
     return tuple(select(is_even, *pair) for pair in zip(even, uneven, strict=True))
 
 
-@derived(np.gradient)
+@derived(np.gradient, takes_complex=True)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f, edge_order = numeric(f), pinned(edge_order)
     if edge_order not in (1, 2):
@@ -84,7 +84,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@derived(np.trapezoid)
+@derived(np.trapezoid, takes_complex=True)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y, axis = numeric(y), pinned(axis)
     if not -y.ndim <= axis < y.ndim:
@@ -99,7 +99,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return (p.operand(dx) * heights / 2.0).sum(axis)
 
 
-@derived(np.ediff1d)
+@derived(np.ediff1d, takes_complex=True)
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     flat = numeric(ary).ravel()
     steps = flat[1:] - flat[:-1]
@@ -142,14 +142,14 @@ def _require_signals(*signals: Any) -> None:
         raise BadValueError("both arrays must have one axis, and neither can be empty")
 
 
-@derived(np.correlate)
+@derived(np.correlate, takes_complex=True)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v = numeric(a), numeric(v)
+    a, v = numeric(a), numeric(v).conj()
     _require_signals(a, v)
     return _slid(a, v, mode) if len(a) >= len(v) else _slid(v, a, mode)[::-1].copy()
 
 
-@derived(np.convolve)
+@derived(np.convolve, takes_complex=True)
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     a, v = np.atleast_1d(numeric(a), numeric(v))
     _require_signals(a, v)

@@ -12,7 +12,7 @@ from tilefoundry._jit import dtypes
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.registry import Implementation, implements, outside
-from tilefoundry.tracing.scalars import Scalar
+from tilefoundry.tracing.scalars import Scalar, concrete
 
 
 class Unhandled(Exception):
@@ -44,27 +44,29 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _check_operand(value: Any, only_moves: bool) -> None:
+def _check_operand(value: Any, only_moves: bool, takes_complex: bool) -> None:
     kind = type(value)
     if value is None or kind in (str, range, type) or issubclass(kind, np.dtype):
         return
     if not (p.is_host_scalar(value) or kind is np.ndarray or (kind is Array and value._trace)):
         raise Unhandled(f"of a {kind.__name__}")
-    dtype = getattr(value, "dtype", dtypes.F64)
+    dtype = getattr(value, "dtype", dtypes.C128 if type(concrete(value)) is complex else dtypes.F64)
     # NumPy does not take the dtypes of ml_dtypes for floats, so its formulas change for them.
     is_foreign = dtype == dtypes.BF16 or dtypes.is_float8(dtype)
-    if dtype not in dtypes.SHORT_NAME or (is_foreign and not only_moves):
+    is_special = is_foreign or (dtypes.is_complex(dtype) and not takes_complex)
+    if dtype not in dtypes.SHORT_NAME or (is_special and not only_moves):
         raise Unhandled(f"in {dtype}")
 
 
 def derived(
-    *functions: Any, only_moves: bool = False, of_numbers: bool = False
+    *functions: Any, only_moves: bool = False, of_numbers: bool = False, takes_complex: bool = False
 ) -> Callable[[Implementation], Implementation]:
     """`implements`, except that the library keeps the calls that the function was not written for.
 
     Those have no traced array, have an argument that the signature lacks or an operand that is no
     real array, or raise `Unhandled`. With `only_moves`, every dtype that kernels hold is taken.
-    With `of_numbers`, a run-time number counts as a traced array.
+    Otherwise complex operands need `takes_complex`. With `of_numbers`, a run-time number counts as
+    a traced array.
     """
     traced = (Array, Scalar) if of_numbers else (Array,)
 
@@ -79,7 +81,7 @@ def derived(
                 raise Unhandled(f"with {min(extra)}=" if extra else "called so") from None
             leaves = list(_leaves([*args, *kwargs.values()]))
             for leaf in leaves:
-                _check_operand(leaf, only_moves)
+                _check_operand(leaf, only_moves, takes_complex)
             if not any(type(leaf) in traced for leaf in leaves):
                 raise Unhandled("of untraced values")
 

@@ -215,7 +215,7 @@ def _refuse_narrow_steps(terms: list[_Term], output: Labels, dtype: DType, pairs
         term
         for term in terms
         if term.array.dtype != dtype
-        and {dtypes.kind(term.array.dtype), dtypes.kind(dtype)} != {"f"}
+        and not (dtypes.is_inexact(term.array.dtype) and dtypes.is_inexact(dtype))
     ]
     if (pairs and len(narrow) > 1) or any(counts[x] == 1 for term in narrow for x in term.labels):
         raise UnsupportedError(
@@ -242,7 +242,7 @@ def _total(terms: list[_Term], output: Labels, dtype: DType, optimize: Any) -> _
         terms.append(total)
     (total,) = terms
     result, labels = _summed(total, output)
-    if dtypes.kind(dtype) == "f" and not ends_in_sum and optimize is False:
+    if dtypes.is_inexact(dtype) and not ends_in_sum and optimize is False:
         result = result + 0  # NumPy's sum starts from 0, which turns -0.0 into 0.0
     return _Term(p.converted(result, dtype), labels)
 

@@ -177,7 +177,7 @@ def _power(base: Array, exponent: Any) -> Array:
     p.refuse_float8("power", dtype)
     if dtype.kind in "iu" and base.size and _has_negatives(exponent):
         raise BadValueError("Integers to negative integer powers are not allowed.")
-    if p.is_host_scalar(exponent):
+    if p.is_host_scalar(exponent) and not dtypes.is_complex(dtype):
         for special, function in _POWERS.items():
             if exponent == special:
                 return computed(p.cast(function(p.converted(base, dtypes.widened(dtype))), dtype))
@@ -186,7 +186,11 @@ def _power(base: Array, exponent: Any) -> Array:
 
 @implements(operator.pow)
 def power_operator(base: Array, exponent: Any) -> Any:
-    """NumPy turns `x ** 2` into `np.square`, whose dtype differs for booleans."""
+    """NumPy has short cuts, which change the dtype for booleans, and complex special values."""
+    if dtypes.is_complex(base.dtype) and not base._is_scalar:
+        for special in (2, -1, 0.5):
+            if type(concrete(exponent)) is type(special) and exponent == special:
+                return _POWERS[special](base)
     if (
         not base._is_scalar
         and base.dtype == BOOL
@@ -257,6 +261,9 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
     p.refuse_float8("round", a.dtype)
     if a.dtype.kind in "iu" and decimals >= 0:
         return delivered(computed(p.cast(a, a.dtype)), out)
+    if dtypes.is_complex(a.dtype) and decimals:
+        rounded = p.by_parts(lambda part: round_(part, decimals), a)
+        return delivered(p.cast(rounded, a.dtype, range(a.ndim)), out)
     if decimals == 0:
         return delivered(np.rint(a), out)
     scale = 10.0 ** abs(decimals)
@@ -266,9 +273,15 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 
 @implements(np.nan_to_num)
-def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if not copy:
+        raise unsupported("the argument 'copy' of np.nan_to_num")
     x = p.as_array(x)
     p.refuse_float8("nan_to_num", x.dtype)
+    if dtypes.is_complex(x.dtype):
+        return p.by_parts(lambda part: nan_to_num(part, True, nan, posinf, neginf), x)
     if dtypes.kind(x.dtype) != "f":
         return computed(p.cast(x, x.dtype))
     most = float(dtypes.finfo(x.dtype).max)
@@ -283,7 +296,7 @@ def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = p.as_array(a), p.operand(b)
     p.refuse_float8("isclose", p.result_type(a, b))
-    b = b * 1.0
+    b = b if np.dtype(p.dtype_of(b)).kind == "c" else b * 1.0
     close = (np.abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if pinned(equal_nan) else close
 
@@ -307,12 +320,15 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 
 @aliasing(np.real)
 def real(val: Any) -> Array:
-    return p.as_array(val)
+    array = p.as_array(val)
+    return p.part(array, 0) if dtypes.is_complex(array.dtype) else array
 
 
-@implements(np.imag)
+@aliasing(np.imag)
 def imag(val: Any) -> Any:
     val = p.as_array(val)
+    if dtypes.is_complex(val.dtype):
+        return p.part(val, 1)
     zeros: Any = np.zeros_like(val)
     return computed(zeros) if val._is_scalar else zeros
 

@@ -12,13 +12,20 @@ from tilefoundry.namespace.derived import derived, numeric
 from tilefoundry.namespace.elementwise import check_cast, loop_types, select
 
 
-@derived(np.polyval)
+@derived(np.polyval, takes_complex=True)
 def polyval(p: Any, x: Any) -> Any:
     x = numeric(x)
     y = zeros_like(x)
     for coefficient in numeric(p):
         y = y * x + coefficient
     return y
+
+
+@derived(np.angle, takes_complex=True)
+def angle(z: Any, deg: bool = False) -> Any:
+    z = numeric(z)
+    radians = np.arctan2(z.imag if np.iscomplexobj(z) else 0, z.real)
+    return radians * (180 / np.pi) if deg else radians
 
 
 @derived(np.sinc)
@@ -28,7 +35,7 @@ def sinc(x: Any) -> Any:
     return np.sin(angle) / angle
 
 
-@derived(np.select)
+@derived(np.select, takes_complex=True)
 def select_first(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise BadValueError("there must be as many cases as conditions, and at least one")

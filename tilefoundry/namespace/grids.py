@@ -41,7 +41,7 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     return grids if sparse else np.stack(grids)
 
 
-@derived(np.linspace, of_numbers=True)
+@derived(np.linspace, of_numbers=True, takes_complex=True)
 def linspace(
     start: Any,
     stop: Any,

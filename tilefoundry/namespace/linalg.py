@@ -13,6 +13,7 @@ from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import eye, full_like
 from tilefoundry.namespace.derived import Unhandled, derived, numeric
 from tilefoundry.namespace.elementwise import computed
+from tilefoundry.namespace.reductions import squared_size
 from tilefoundry.namespace.registry import implements, outside
 from tilefoundry.tracing.scalars import pinned
 
@@ -21,11 +22,12 @@ def _extreme(size: Any, sign: float, axes: Any) -> Any:
     return size.max(axes, keepdims=True, initial=0) if sign > 0 else size.min(axes, keepdims=True)
 
 
-def _vector_norm(size: Any, ord: Any, axes: tuple[int, ...]) -> Any:
+def _vector_norm(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
     if isinstance(ord, str):
         raise BadValueError(f"Invalid norm order '{ord}' for vectors")
     if ord in (None, 2):
-        return np.sqrt((size * size).sum(axes, keepdims=True))
+        return np.sqrt(squared_size(x).sum(axes, keepdims=True))
+    size = np.abs(x)
     if abs(ord) == np.inf:
         return _extreme(size, ord, axes)
     if not ord:
@@ -33,19 +35,19 @@ def _vector_norm(size: Any, ord: Any, axes: tuple[int, ...]) -> Any:
     return (size**ord).sum(axes, keepdims=True) ** (1 / ord)
 
 
-def _matrix_norm(size: Any, ord: Any, axes: tuple[int, ...]) -> Any:
+def _matrix_norm(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
     if ord in (None, "fro", "f"):
-        return _vector_norm(size, 2, axes)
+        return _vector_norm(x, 2, axes)
     if ord not in (1, -1, np.inf, -np.inf):
         raise BadValueError("Invalid norm order for matrices.")
     summed, compared = axes if abs(ord) == 1 else axes[::-1]
-    return _extreme(size.sum(summed, keepdims=True), ord, compared)
+    return _extreme(np.abs(x).sum(summed, keepdims=True), ord, compared)
 
 
 def _measured(measure: Any, x: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
-    dtype = x.dtype if dtypes.kind(x.dtype) == "f" else dtypes.F64
-    size = np.abs(p.converted(x, dtypes.widened(dtype)))
-    result = p.converted(measure(size, ord, axes), dtype)
+    dtype = x.dtype if dtypes.is_inexact(x.dtype) else dtypes.F64
+    result = measure(p.converted(x, dtypes.widened(dtype)), ord, axes)
+    result = p.converted(result, dtypes.part_of(dtype))
     return computed(result if keepdims else result.squeeze(axes))
 
 
@@ -67,18 +69,18 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     return _measured(_matrix_norm, x, ord, axes, keepdims)
 
 
-@derived(np.linalg.vector_norm)
+@derived(np.linalg.vector_norm, takes_complex=True)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     x = numeric(x)
     return _measured(_vector_norm, x, pinned(ord), _axes(x, axis), keepdims)
 
 
-@derived(np.linalg.matrix_norm)
+@derived(np.linalg.matrix_norm, takes_complex=True)
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
     return norm(x, ord, (-2, -1), keepdims)
 
 
-@derived(np.linalg.matrix_power)
+@derived(np.linalg.matrix_power, takes_complex=True)
 def matrix_power(a: Any, n: int) -> Any:
     n = operator.index(n)
     if type(a) is not Array or a.ndim < 2 or a.shape[-1] != a.shape[-2] or n < 0:
@@ -95,7 +97,7 @@ def matrix_power(a: Any, n: int) -> Any:
     return result
 
 
-@derived(np.linalg.trace)
+@derived(np.linalg.trace, takes_complex=True)
 def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
     return np.trace(numeric(x), offset, -2, -1, dtype)
 
@@ -105,7 +107,7 @@ def diagonal(x: Any, /, *, offset: int = 0) -> Any:
     return np.diagonal(x, offset, -2, -1)
 
 
-@derived(np.cross)
+@derived(np.cross, takes_complex=True)
 def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Any:
@@ -123,7 +125,7 @@ def cross(
     return np.moveaxis(np.stack([x.copy() for x in parts], -1), -1, axisc)
 
 
-@derived(np.linalg.cross)
+@derived(np.linalg.cross, takes_complex=True)
 def cross_in_space(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     x1, x2 = numeric(x1), numeric(x2)
     if x1.shape[axis] != 3 or x2.shape[axis] != 3:

@@ -13,11 +13,11 @@ from tilefoundry.tracing.scalars import pinned
 
 
 def _replaced(a: Any, value: float) -> Any:
-    return select(np.isnan(a), a.dtype.type(value), a) if a.dtype.kind == "f" else a
+    return select(np.isnan(a), a.dtype.type(value), a) if a.dtype.kind in "fc" else a
 
 
 def _present(a: Any, dtype: Any, where: Any) -> Any:
-    if a.dtype.kind != "f":
+    if a.dtype.kind not in "fc":
         return where
     if dtype is not None and np.dtype(dtype).kind not in "fc":
         raise BadTypeError("If a is inexact, then dtype must be inexact")
@@ -25,7 +25,7 @@ def _present(a: Any, dtype: Any, where: Any) -> Any:
 
 
 def _accumulating(theirs: Any, plain: Callable[..., Any], identity: int) -> None:
-    @derived(theirs)
+    @derived(theirs, takes_complex=True)
     def reduction(
         a: Any,
         axis: Any = None,
@@ -65,7 +65,7 @@ def _position(theirs: Any, plain: Callable[..., Any], worst: float) -> None:
         return found
 
 
-@derived(np.nanmean)
+@derived(np.nanmean, takes_complex=True)
 def nanmean(
     a: Any,
     axis: Any = None,
@@ -81,7 +81,7 @@ def nanmean(
 
 
 def _spread(theirs: Any, plain: Callable[..., Any]) -> None:
-    @derived(theirs)
+    @derived(theirs, takes_complex=True)
     def reduction(
         a: Any,
         axis: Any = None,
@@ -96,7 +96,7 @@ def _spread(theirs: Any, plain: Callable[..., Any]) -> None:
         a = numeric(a)
         present = _present(a, dtype, where)
         spread = plain(a, axis, dtype, None, ddof, keepdims, where=present)
-        if a.dtype.kind != "f":
+        if a.dtype.kind not in "fc":
             return spread
         # With no degrees of freedom left, `np.var` may give infinity.
         return computed(select(present.sum(axis, keepdims=keepdims) > pinned(ddof), spread, np.nan))

@@ -1,12 +1,13 @@
 """The few ways in which arrays become graph nodes. The rest of the namespace builds on these."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tilefoundry._jit import dtypes
-from tilefoundry._jit.dtypes import BF16, F16, DType, NDArray, Shape
+from tilefoundry._jit.dtypes import BF16, BOOL, F16, DType, NDArray, Shape, UnsupportedDtypeError
 from tilefoundry._jit.errors import (
     BadOverflowError,
     BadTypeError,
@@ -14,12 +15,13 @@ from tilefoundry._jit.errors import (
     TileFoundryError,
     UnsupportedError,
 )
-from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph import build, parts
 from tilefoundry._jit.graph.node import Fault, Kind, Node, current_origin, region_of
 from tilefoundry._jit.graph.simplify import summed_products
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.placement import Factor
 from tilefoundry._jit.ops.reducers import REDUCERS
+from tilefoundry._jit.pairs.rules import RULES
 from tilefoundry.array import DISPATCH, Array, escaped
 from tilefoundry.interop import library_of
 from tilefoundry.interop.of_numpy import NUMPY
@@ -88,11 +90,23 @@ def view(array: Any, make_view: Callable[[NDArray], NDArray], writeable: bool = 
     return result
 
 
+def part(array: Array, which: int) -> Array:
+    """A view of the real (0) or the imaginary (1) parts of a complex array."""
+    result = with_geometry(array, replace(array._geometry, part=which))
+    result._is_scalar, result._is_weak = array._is_scalar, array._is_weak
+    return result
+
+
+def by_parts(function: Callable[[Array], Any], array: Array) -> Array:
+    """A complex array of `function` of each part."""
+    return mapped(parts.joined, *(function(part(array, which)) for which in (0, 1)))
+
+
 def is_weak(value: Any) -> bool:
     """Python's numbers take their dtype from the arrays beside them."""
     if type(value) is Array:
         return value._is_weak and value.dtype.kind != "b"
-    return type(concrete(value)) in (int, float)
+    return type(concrete(value)) in (int, float, complex)
 
 
 def is_host_scalar(value: Any) -> bool:
@@ -104,6 +118,15 @@ def number(value: Any, dtype: DType) -> Array:
     trace, now = current_trace(), concrete(value)
     if not is_weak(value) and np.result_type(now) != dtype:
         return cast(number(value, np.result_type(now)), dtype)
+    if dtypes.is_complex(dtype):
+        pair = (
+            (on_host(np.real, value), on_host(np.imag, value))
+            if np.iscomplexobj(now)
+            else (value, 0)
+        )
+        return mapped(parts.joined, *(number(x, dtypes.part_of(dtype)) for x in pair))
+    if type(now) is complex and dtype != BOOL:  # some of NumPy's functions raise, and some warn
+        raise UnsupportedDtypeError(f"converting a complex number to {dtype} is not supported")
     if dtypes.kind(dtype) in "iu" and type(now) is float:
         return number(on_host(int, value), dtype)
     with np.errstate(over="ignore"):
@@ -162,7 +185,7 @@ def adopted(real: Any) -> Array:
 def dtype_of(value: Any) -> Any:
     """A dtype, or the class of a weak number."""
     if type(value) is Array and is_weak(value):
-        return float if value.dtype.kind == "f" else int
+        return {"f": float, "c": complex}.get(value.dtype.kind, int)
     return type(concrete(value)) if is_weak(value) else value.dtype
 
 
@@ -181,7 +204,7 @@ def like_float16(types: Sequence[Any], ask: Callable[[list[Any]], Sequence[Any]]
 def result_type(*values: Any) -> DType:
     types = [dtype_of(value) for value in values]
     return like_float16(
-        types, lambda ts: [np.result_type(*(t() if t is int or t is float else t for t in ts))]
+        types, lambda ts: [np.result_type(*(t() if isinstance(t, type) else t for t in ts))]
     )[0]
 
 
@@ -232,8 +255,18 @@ def refuse_float8(what: str, dtype: DType) -> None:
         )
 
 
+def refuse_complex(what: str, dtype: DType) -> None:
+    """Leaves the call to NumPy."""
+    if dtypes.is_complex(dtype):
+        raise UnsupportedDtypeError(f"{what} in {dtype} is not supported")
+
+
 def apply(op: str, *arrays: Array) -> Array:
     dtype = arrays[-1].dtype
+    if dtypes.is_complex(dtype) and op == "absolute":
+        return apply("hypot", part(arrays[0], 0), part(arrays[0], 1))
+    if op not in RULES:
+        refuse_complex(op, dtype)
     if dtypes.is_float8(dtype) and op in _FLOAT8_OPS:
         wide = apply(op, *(cast(array, dtypes.F32) for array in arrays))
         return wide if wide.dtype == dtypes.BOOL else cast(wide, dtype)
@@ -244,7 +277,9 @@ def apply(op: str, *arrays: Array) -> Array:
 
 def cast(array: Array, dtype: DType, order: Sequence[int] | None = None) -> Array:
     """Always a new array."""
-    result = mapped(lambda node: build.cast(node, dtype), array, order=order)
+    discards = dtypes.is_complex(array.dtype) and dtype.kind not in "cb"
+    source = part(array, 0) if discards else array
+    result = mapped(lambda node: build.cast(node, dtype), source, order=order)
     result._is_scalar = array._is_scalar
     return result
 
@@ -252,6 +287,8 @@ def cast(array: Array, dtype: DType, order: Sequence[int] | None = None) -> Arra
 def reduced(reducer: str, array: Array, axes: Sequence[int]) -> Array:
     """Keeps the axes. A position counts the reduced axes in row-major order."""
     refuse_float8(reducer, array.dtype)
+    if reducer != "sum":
+        refuse_complex(reducer, array.dtype)
     order = memory_order([array._geometry])
     node, moved = build.transpose(read(array), order), [order.index(axis) for axis in sorted(axes)]
     by_position, extents = REDUCERS[reducer].by_position, [node.shape[axis] for axis in moved]
@@ -290,7 +327,10 @@ def product_of(left: Node, right: Node) -> Array:
     refuse_float8("a product", left.dtype)
     if left.shape[-2:] == right.shape[-2:] == (1, 1):
         return fresh(build.apply("multiply", left, right))
-    return fresh((summed_products if region_of(current_trace().scope) else build.dot)(left, right))
+    # A complex product rearranges an operand, which pays only if its elements are used again.
+    is_inner = dtypes.is_complex(left.dtype) and left.shape[-2] == right.shape[-1] == 1
+    is_summed = is_inner or region_of(current_trace().scope)
+    return fresh((summed_products if is_summed else build.dot)(left, right))
 
 
 def write(destination: Any, value: Array) -> None:
@@ -355,9 +395,8 @@ def values(array: Array, aliased: bool) -> NDArray:
     owned = Owned(base.layout, base.array).viewed(
         geometry.shape, geometry.strides, geometry.offset.const - base.offset, False
     )
-    return owned.on_host(
-        0 if base.layout.gpu is None else base.library.current_stream(base.layout.gpu)
-    )
+    stream = 0 if base.layout.gpu is None else base.library.current_stream(base.layout.gpu)
+    return geometry.part_of(owned.on_host(stream))
 
 
 DISPATCH["values"] = values

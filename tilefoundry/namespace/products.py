@@ -32,7 +32,7 @@ def matmul(
     common = loop_types(np.matmul, [a, b], dtype, casting)[0]
     left, right = p.converted(a, common), p.converted(b, common)
     result = p.product(left if a.ndim > 1 else left[None], right if b.ndim > 1 else right[:, None])
-    if result.size and a.shape[-1] == 1 and dtypes.kind(common) == "f":
+    if result.size and a.shape[-1] == 1 and dtypes.is_inexact(common):
         result = result + 0  # NumPy's sum starts from 0, which turns -0.0 into 0.0
     result = result.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
     return delivered(computed(result), out, casting)
@@ -53,7 +53,7 @@ def vecdot(
     a, b, axis = p.as_array(a), p.as_array(b), pinned(axis)
     _require_axes("vecdot", (a, 1), (b, 1))
     a, b = (np.moveaxis(x, normalize_axis_index(axis, x.ndim), -1) for x in (a, b))
-    result = matmul(a[..., None, :], b[..., None], dtype=dtype, casting=casting).squeeze(-1)
+    result = matmul(a.conj()[..., None, :], b[..., None], dtype=dtype, casting=casting).squeeze(-1)
     result = np.moveaxis(result, -1, axis) if keepdims else result.squeeze(-1)
     return delivered(computed(result), out, casting)
 
@@ -71,7 +71,7 @@ def vecmat(
 ) -> Any:
     a, b = p.as_array(a), p.as_array(b)
     _require_axes("vecmat", (a, 1), (b, 2))
-    result = matmul(a[..., None, :], b, dtype=dtype, casting=casting)
+    result = matmul(a.conj()[..., None, :], b, dtype=dtype, casting=casting)
     return delivered(result[..., 0, :], out, casting)
 
 
@@ -129,7 +129,7 @@ def inner(a: Any, b: Any, /) -> Any:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
-    return dot(p.as_array(a).ravel(), p.as_array(b).ravel())
+    return dot(p.as_array(a).ravel().conj(), p.as_array(b).ravel())
 
 
 @implements(np.outer)

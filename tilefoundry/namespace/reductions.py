@@ -63,6 +63,8 @@ def _combined(
     """Keeps the axes, and float32 in place of 16-bit floats."""
     if dtype == BOOL:
         reducer = {"sum": "max", "prod": "min"}.get(reducer, reducer)
+    if reducer not in ("sum", "prod"):
+        p.refuse_complex(reducer, dtype)
     wide = dtypes.widened(dtype)
     values = p.converted(p.converted(a, dtype), wide)
     if where is not True:
@@ -71,12 +73,30 @@ def _combined(
             values,
             wide.type(REDUCERS[reducer].start(wide)),
         )
-    result = p.reduced(reducer, values, axes)
+    by_halves = reducer == "prod" and dtypes.is_complex(dtype)
+    result = _product_by_halves(values, axes) if by_halves else p.reduced(reducer, values, axes)
     if initial is None:
         return result
     return p.apply(
         REDUCERS[reducer].ufunc.__name__, result, p.converted(p.converted(initial, dtype), wide)
     )
+
+
+def _product_by_halves(values: Any, axes: tuple[int, ...]) -> Array:
+    """Keeps the axes. A kernel's reductions cannot mix the two parts of a complex number."""
+    for axis in axes:
+        factors = np.moveaxis(values, axis, 0)
+        result = np.ones_like(factors, shape=(1, *factors.shape[1:]))
+        while count := len(factors):
+            result = result * factors[-1:] if count % 2 else result
+            factors = factors[: count // 2] * factors[count // 2 : count // 2 * 2]
+        values = np.moveaxis(result, 0, axis)
+    return p.cast(values, values.dtype)
+
+
+def squared_size(x: Any) -> Any:
+    """`abs(x) ** 2`, without the root."""
+    return x.real * x.real + x.imag * x.imag if dtypes.is_complex(x.dtype) else x * x
 
 
 def _accumulating(function: Any, reducer: str) -> Callable[..., Any]:
@@ -195,11 +215,14 @@ def _spread(function: Any, finish: Callable[[Any], Any]) -> Callable[..., Any]:
         correction: Any = None,
     ) -> Any:
         a = p.as_array(a)
+        if dtype is not None:
+            p.refuse_complex(f"{function.__name__} with dtype=", a.dtype)
         axes, dtype = _ask(function, a, axis, dtype)
         p.refuse_float8(function.__name__, a.dtype)
-        deviation = a - _average(a, axes, dtype, where)
+        p.refuse_complex(function.__name__, dtype)
+        deviation = a - _average(a, axes, a.dtype if dtypes.is_complex(a.dtype) else dtype, where)
         variance = _average(
-            deviation * deviation, axes, dtype, where, ddof if correction is None else correction
+            squared_size(deviation), axes, dtype, where, ddof if correction is None else correction
         )
         return _finished(finish(variance), axes, dtype, keepdims, out)
 

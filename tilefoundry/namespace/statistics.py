@@ -28,7 +28,7 @@ def _aligned(weights: Any, shape: tuple[int, ...], axes: tuple[int, ...] | None)
     return ordered.reshape([n if axis in axes else 1 for axis, n in enumerate(shape)])
 
 
-@derived(np.average)
+@derived(np.average, takes_complex=True)
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
@@ -41,7 +41,7 @@ def average(
         total = mean.dtype.type(a.size / mean.size)
     else:
         weights = _aligned(numeric(weights), a.shape, axes)
-        dtype = np.result_type(a.dtype, weights.dtype, *[F64] * (a.dtype.kind != "f"))
+        dtype = np.result_type(a.dtype, weights.dtype, *[F64] * (a.dtype.kind not in "fc"))
         total = weights.sum(axes, dtype, keepdims=keepdims)
         cause = "Weights sum to zero, can't be normalized"
         p.refuse_if(p.read((total == 0).any()), BadDivisionError, cause)
@@ -49,7 +49,7 @@ def average(
     return (mean, computed(full(mean.shape, total))) if returned else mean
 
 
-@derived(np.cov)
+@derived(np.cov, takes_complex=True)
 def cov(
     m: Any,
     y: Any = None,
@@ -62,13 +62,14 @@ def cov(
     dtype: Any = None,
 ) -> Any:
     without(fweights=fweights, aweights=aweights)
-    parts, dtype = [numeric(x) for x in (m, y) if x is not None], np.dtype(dtype)
+    parts = [numeric(x) for x in (m, y) if x is not None]
+    dtype = np.result_type(*(x.dtype for x in parts), F64) if dtype is None else np.dtype(dtype)
     ddof = int(not bias) if ddof is None else pinned(ddof)
     if ddof != int(ddof):
         raise BadValueError("ddof must be integer")
     if any(x.ndim > 2 for x in parts):
         raise BadValueError("the observations have more than 2 dimensions")
-    if dtype.kind != "f":
+    if dtype.kind not in "fc":
         raise Unhandled(f"in {dtype}")
     # Versions of NumPy differ on whether a single row is transposed.
     if any(not x.size or (not rowvar and x.ndim == 2 and len(x) == 1) for x in parts):
@@ -78,13 +79,18 @@ def cov(
     centred = data - data.mean(1, keepdims=True)
     freedom = data.shape[1] - ddof
     scale = np.float64(1 / freedom if freedom > 0 else np.inf)
-    return p.converted(centred @ centred.T * scale, dtype).squeeze()
+    return p.converted(centred @ centred.T.conj() * scale, dtype).squeeze()
 
 
-@derived(np.corrcoef)
+@derived(np.corrcoef, takes_complex=True)
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c
-    deviation = np.sqrt(c.diagonal())
-    return np.clip(c / deviation[:, None] / deviation, -1, 1)
+    deviation = np.sqrt(c.diagonal().real)
+    c = c / deviation[:, None] / deviation
+    return p.by_parts(_clipped, c) if np.iscomplexobj(c) else _clipped(c)
+
+
+def _clipped(correlation: Any) -> Any:
+    return np.clip(correlation, -1, 1)

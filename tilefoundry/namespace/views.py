@@ -139,9 +139,9 @@ def _sharing(function: Any) -> None:
         p.read(array)  # refuses one from another trace
         memory, geometry = array._memory.resolve(array._geometry)
         start = memory.span.address if memory.span else _ANYWHERE
-        start += geometry.offset.const * array.itemsize
+        start += geometry.offset.const * memory.dtype.itemsize
         shape = (0,) if array._is_scalar else array.shape
-        return memory, array_at(start, array.dtype, shape, geometry.strides)
+        return memory, geometry.part_of(array_at(start, memory.dtype, shape, geometry.strides))
 
     def share(a: Any, b: Any, /, max_work: Any = None) -> bool:
         (ours, first), (theirs, second) = placed(a), placed(b)
