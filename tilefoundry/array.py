@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tilefoundry._jit.codegen import Namespace
-from tilefoundry._jit.dtypes import DType, NDArray, Shape
+from tilefoundry._jit.dtypes import PARTS, DType, NDArray, Shape, is_complex, part_of
 from tilefoundry._jit.errors import BadTypeError, BadValueError, UnsupportedError, located
 from tilefoundry._jit.layouts.layout import row_major_strides
 from tilefoundry.interop import cuda_interface, dlpack
@@ -143,7 +143,7 @@ class Array(NDArrayOperatorsMixin):
             trace,
             memory,
             geometry,
-            memory.dtype,
+            memory.dtype if geometry.part is None else part_of(memory.dtype),
         )
         array._writeable, array._is_scalar, array._is_weak = writeable, is_scalar, False
         array._form = _TRACED
@@ -346,8 +346,8 @@ class Array(NDArrayOperatorsMixin):
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         return DISPATCH[np.clip](self, min, max, out)
 
-    def conj(self) -> Array:
-        return self
+    def conj(self) -> Any:
+        return np.conjugate(self) if is_complex(self.dtype) else self
 
     conjugate = conj
 
@@ -394,7 +394,10 @@ def _unpickled(values: NDArray, gpu: int | None) -> Array:
     return Array._over(Owned.copy_of(values, gpu))
 
 
-def _refuse_assignment(name: str, array: Array, value: Any) -> None:
+def _assign(name: str, array: Array, value: Any) -> None:
+    if name in PARTS and is_complex(array.dtype) and not array._is_scalar:
+        getattr(array, name)[...] = value
+        return
     raise UnsupportedError(
         f"assigning the array attribute {name!r} is not supported",
         "Use reshape, astype or x[...] = values.",
@@ -444,7 +447,7 @@ LACKING = [name for name in dir(np.ndarray) if name[0] != "_" and not hasattr(Ar
 for _name in LACKING:
     setattr(Array, _name, property(partial(_attribute, _name)))
 for _name in ("shape", "dtype", "strides", "real", "imag", "flat"):
-    setattr(Array, _name, vars(Array)[_name].setter(partial(_refuse_assignment, _name)))
+    setattr(Array, _name, vars(Array)[_name].setter(partial(_assign, _name)))
 
 
 class Tilefoundry(Library):
@@ -474,6 +477,9 @@ class Tilefoundry(Library):
         if gpu is None:
             return Array._over(Owned(NUMPY.describe(values), values))
         return Array._over(Owned.copy_of(values, gpu)) if values.flags.c_contiguous else None
+
+    def part(self, source: str, which: int, names: Namespace) -> str:
+        return f"{names.name(Array._over)}({source}._owned.part({which}))"
 
 
 TILEFOUNDRY = Array._tilefoundry_library = Tilefoundry()
