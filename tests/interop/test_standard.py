@@ -12,7 +12,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilefoundry as tf
-from tilefoundry._jit.dtypes import SHORT_NAME
 
 strict = pytest.importorskip("array_api_strict")
 
@@ -101,16 +100,13 @@ def compare(ours, theirs, device="cpu"):
             compare(*pair, device)
     elif hasattr(theirs, "__dlpack__"):
         expected = np.from_dlpack(theirs)
-        if expected.dtype in SHORT_NAME:
-            assert type(ours) is tf.Array and ours.device == device
+        assert type(ours) is tf.Array and ours.device == device
         assert_allclose(np.asarray(ours), expected, rtol=1e-12, atol=1e-15, strict=True)
     else:
         assert ours == theirs
 
 
 def expected_of(call):
-    if re.search(r"\(xp\.fft\.", call) and np.dtype(complex) not in SHORT_NAME:
-        pytest.skip("a tf.Array cannot hold complex numbers")
     # The standard leaves the transform of real numbers open.
     call = call.replace("fft.fft(v", "fft.fft(xp.astype(v, xp.complex128)")
     return evaluated(call, strict, strict.asarray)
