@@ -9,6 +9,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial, reduce, update_wrapper
+from operator import attrgetter
 from typing import Any
 
 from tilefoundry import annotations as annotated
@@ -75,6 +76,8 @@ class Function:
             named: Any = reduce(getattr, path, sys.modules[self.__module__])
             if named is self:
                 return ".".join(path)
+            if named.__func__ is self:  # a class method
+                return attrgetter(f"{path[-1]}.__func__"), (named.__self__,)
         backend, strict, levels = self.options.backend, self.options.strict, self.options.topologies
         return partial(func, topologies=levels, backend=backend, strict=strict), (self.__wrapped__,)
 
@@ -143,7 +146,7 @@ class Function:
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any], missed: Guarded) -> Any:
         shapes = tuple(
-            argument.shape for argument in (*args, *kwargs.values()) if library_of(argument)
+            tuple(getattr(x, "shape", ())) for x in (*args, *kwargs.values()) if library_of(x)
         )
         known = self._launchers.get(shapes, ())
         for guarded in known:

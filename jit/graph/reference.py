@@ -141,7 +141,7 @@ def _map(node: Node, inputs: list[NDArray]) -> Any:
 def _accumulator(node: Node) -> Any:
     """Wider than any kernel's, so that the order of a sum does not matter."""
     dtype = node.inputs[0].dtype
-    return np.longdouble if dtypes.kind(dtype) == "f" else dtype
+    return {"f": np.longdouble, "c": np.clongdouble}.get(dtypes.kind(dtype), dtype)
 
 
 def _reduce(node: Node, values: NDArray, positions: NDArray | None = None) -> Any:

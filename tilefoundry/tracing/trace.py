@@ -258,6 +258,7 @@ class Trace:
         self, source: str, array: Any, library: Library, is_fresh: bool = False
     ) -> tuple[Memory, Geometry]:
         """Makes a real array an input. A fresh one is a piece's result, and needs no guards."""
+        source, array = library.borrowed(source, array, self.guards)
         layout, guards = library.describe(array), self.guards
         if not is_fresh:
             guards.require(library.guard(source, array, guards.names))
