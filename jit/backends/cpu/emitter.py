@@ -237,6 +237,9 @@ class _Emitter:
         b.store(vector(None), cell)
 
         def whole() -> None:
+            if lanes > 1 and access.offset.stride(ir.lane_var(lanes)) == 2:
+                b.store(self.every_other(pointers[0], lanes), cell)
+                return
             parts = [b.load(pointer, align=1) for pointer in pointers]
             b.store(parts[0] if access.runs else self.vectors.of(parts), cell)
 
@@ -246,6 +249,14 @@ class _Emitter:
         self.guarded(access.guard, lanes, whole, masked)
         value = b.load(cell)
         return b.icmp_unsigned("!=", value, vector(None)) if result.dtype == BOOL else value
+
+    def every_other(self, first: Any, lanes: int) -> Any:
+        """Two loads that overlap by an element, so that nothing past the last lane is read."""
+        b, vector = self.b, ll.VectorType(first.type.pointee, lanes).as_pointer()
+        starts = (b.gep(first, [I64(n)]) for n in (0, lanes - 1))
+        low, high = (b.load(b.bitcast(start, vector), align=1) for start in starts)
+        chosen = [2 * k + (2 * k >= lanes) for k in range(lanes)]
+        return b.shuffle_vector(low, high, self.vectors.numbers(chosen, I32))
 
     def store(self, access: ir.Access, register: ir.Register) -> None:
         b, lanes = self.b, register.lanes
