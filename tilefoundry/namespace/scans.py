@@ -55,7 +55,7 @@ def _running(ufunc: np.ufunc, plain: Any, skipping_nan: Any, standard: Any) -> C
         array = array.ravel() if axis is None or not array.ndim else array
         return _accumulated(ufunc, array, 0 if axis is None else axis, dtype, out)
 
-    @derived(skipping_nan)
+    @derived(skipping_nan, takes_complex=True)
     def without_nan(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         array = numeric(a)
         return running(

@@ -61,6 +61,8 @@ def scatter(
     """`array[parts] = value` where `wanted`, or with `combine`, that reducer's `ufunc.at`."""
     if array._is_scalar or array._geometry.loaded or array._geometry.may_repeat():
         raise Unhandled("into such a view")
+    if array._geometry.part is not None:
+        raise Unhandled("into the parts of complex numbers")
     if not array._writeable:
         raise BadValueError("assignment destination is read-only")
     if combine and array.dtype.itemsize < 4:  # which has no atomic instructions
