@@ -90,6 +90,8 @@ def _random(function: Function, wanted: Sequence[inspect.Parameter], seed: int) 
                 if kind == "f"
                 else rng.integers(2 if kind == "b" else _RANDOM_INTEGERS, size=tensor.shape)
             )
+            if kind == "c":
+                values = rng.standard_normal((*tensor.shape, 2)) @ [1, 1j]
             arrays[parameter.name] = np.asarray(values).astype(tensor.dtype)
         elif parameter.default is parameter.empty:
             raise UsageError(

@@ -52,6 +52,8 @@ class Scalar:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(self._value, name):
             raise AttributeError(f"{type(self._value).__name__!r} object has no attribute {name!r}")
+        if name in dtypes.PARTS:
+            return on_host(getattr(np, name), self)
         return getattr(
             self._value if name in ("dtype", "shape", "ndim", "size") else self._pinned(), name
         )
