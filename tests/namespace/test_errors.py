@@ -31,7 +31,7 @@ BAD = """
 """
 LATER = """
     x[y[:, 0] > 0] | x[[]] | x[y > 0] | np.cumsum(x) | x.cumsum() | np.sort(x) | x.argsort()
-    np.add.accumulate(x) | np.linalg.inv(x) | x * 1j | x.astype(complex) | x[[]] = 1
+    np.add.accumulate(x) | np.linalg.inv(x) | np.arcsin(x * 1j) | x.astype(str) | x[[]] = 1
 """
 
 

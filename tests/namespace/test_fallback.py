@@ -50,7 +50,7 @@ CASES = """
     return x.strides, x.tobytes(), x.cumsum(1), x.take([1, 2]), x.compress([True], 0)
     return np.add(x, 1, order="F"), np.nan_to_num(x, copy=False) is x, np.linalg.norm(x, "nuc")
     return np.fft.irfft(np.fft.rfft(x * 2) * x[:, :3]).real + x
-    z = x + 1j * y; z *= x; z.real += 1; return z, abs(z) * x, np.sum(z), z.imag + x
+    z = x + np.clongdouble(1j) * y; z *= x; z.real += 1; return (abs(z) * z).astype(complex) + x
     z = np.zeros(4, complex); z[:2] = x[0, :2]; z += y; return z, x.astype(complex)
     x[0] = (y * 1j).imag; return x.sum(dtype=complex), x[0, 0] * 2j, x.astype(str).tolist()
     return np.apply_along_axis(lambda row: np.sum(row * y), 0, x + 1) * 2
@@ -93,17 +93,17 @@ def test_scipy():
 
 
 @pytest.mark.parametrize("backend", ["reference", "auto"])
-def test_complex_arguments_and_captured_arrays(backend):
+def test_uncompiled_dtypes_in_arguments_and_captured_arrays(backend):
     def make(seed):
         x, y = arguments(seed)
-        return x + 1j, y
+        return x.astype("i8").astype("m8[s]"), y
 
     def views(seed):
         x, _ = make(seed)
-        return x, x.real
+        return x, x.view("i8")
 
-    text = "x *= y + 1; return abs(x) * y, x.conj() @ k, np.exp(x)"
-    check_twice(function_of(text, k=np.arange(4) * 1j), backend, make)
+    text = "x *= y + 1; return x.astype(float) * y, x // k, abs(x)"
+    check_twice(function_of(text, k=np.arange(1, 5).astype("m8[s]")), backend, make)
     function = function_of("y += 1; t = y * 2; x *= 2; return t, y + 0, x + 0")
     assert_same(tf.jit(function, backend=backend)(*views(0)), function(*views(0)))
 
@@ -170,7 +170,7 @@ def test_check_covers_the_pieces_and_harms_nothing():
     assert_same((x, y), arguments())
 
 
-@pytest.mark.parametrize("text", ["np.linalg.inv(x)", "x * 1j", "x.tobytes()"])
+@pytest.mark.parametrize("text", ["np.linalg.inv(x)", "x.astype(str)", "x.tobytes()"])
 def test_where_a_fallback_is_refused(text):
     with pytest.raises(tf.TileFoundryError, match="not supported") as error:
         tf.jit(function_of(text), strict=True)(*arguments())
