@@ -105,6 +105,7 @@ class _Rewriter:
                 if node.detail in _BY_PARTS and all(x in self.new for x in node.inputs):
                     self.new[node] = build.apply(node.detail, *map(self.whole, node.inputs))
                 return self._map(node)
+            # Down the columns, the two parts are summed side by side, with no strided loads.
             case Kind.REDUCE if (
                 node.inputs[0] in self.new and len(node.shape) - 1 not in node.detail.axes
             ):

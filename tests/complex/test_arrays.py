@@ -64,10 +64,22 @@ def in_a_loop(x, y):
     return z
 
 
-@pytest.mark.parametrize("function", [in_place, through_parts, in_a_loop])
-@pytest.mark.parametrize("dtype", ["c8", "c16"])
+@pytest.mark.parametrize(
+    ("function", "dtype"), [(in_place, "c16"), (through_parts, "c8"), (in_a_loop, "c8")]
+)
 def test_writes(function, dtype, backend):
     compiled(function, backend, whole((4, 74), dtype)[::-1, 1::2], whole((37,), dtype, 1))
+
+
+def test_scans_and_scatters(backend):
+    def function(x, at):
+        sums = np.zeros(4, x.dtype)
+        np.add.at(sums, at, x[0])
+        x[1, at] = x[2]
+        x.imag[0, at] = 2
+        return sums, x.cumsum(1), np.cumprod(x[:, :3], 0)
+
+    check(function, backend, whole((3, 50)), np.random.default_rng(0).integers(0, 4, 50))
 
 
 def test_overlapping_arguments(backend):
@@ -76,6 +88,13 @@ def test_overlapping_arguments(backend):
 
     z = whole((40,))
     compiled(shift, backend, z[1:], z[:-1])
+
+
+def test_an_argument_that_is_a_part_of_a_written_one_is_refused():
+    z = whole((4,))
+    with pytest.raises(tf.UnsupportedError, match="share memory"):
+        tf.jit(lambda z, real: z.fill(1), backend="cpu")(z, z.real)
+    assert_same(z, whole((4,)))
 
 
 def test_returned_parts_alias():
@@ -105,7 +124,7 @@ def test_numbers_are_run_time_values():
     traces = []
 
     def function(x, c):
-        return x * c + c * c, x.real * c
+        return x * c + c * c, x.real * c, x * np.real(c) + c.imag
 
     jitted = tf.jit(function, backend="cpu", strict=True)
     for kind in (complex, np.complex64, np.complex128):

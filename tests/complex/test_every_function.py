@@ -18,7 +18,7 @@ CALLS = """
     f(m, dtype=float) | f(r, dtype=complex) | f(m, n, out=+n) | f(m, out=r) | f(v, w, 5)
     f(r > 0, m, n) | f([r > 0], [m], 1j) | f(m, (3, 3)) | f(m, complex) | f(m, float) | f((2, 3), v)
     f(m, index, 1) | f("ij,kj", m, n) | f(3, dtype=complex) | f((2, 3), complex) | f(m[None], 3)
-    f(v[:2], w, "full") | f(m, weights=n) | f(m, 1, 0)
+    f(v[:2], w, "full") | f(m, weights=n) | f(m, 1, 0) | f(v, index[0], w) | f(m, index, n, 1)
 """
 CALLS = [call.strip() for line in CALLS.strip().splitlines() for call in line.split("|")]
 UNDEFINED = (np.empty, np.empty_like)
@@ -49,7 +49,8 @@ def function_of(call, function):
 
 
 def outcome(function, convert=np.copy):
-    given = list(map(convert, arguments()))
+    *numbers, index = arguments()
+    given = [*map(convert, numbers), index]
     try:
         with quietly():
             return [function(*given), given]

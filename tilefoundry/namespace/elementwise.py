@@ -14,6 +14,7 @@ from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.registry import aliasing, implements, operation, outside, unsupported
+from tilefoundry.tracing.geometry import memory_order
 from tilefoundry.tracing.scalars import concrete, pinned
 from tilefoundry.tracing.trust import scipy_name
 
@@ -263,7 +264,7 @@ def round_(a: Any, decimals: int = 0, out: Any = None) -> Any:
         return delivered(computed(p.cast(a, a.dtype)), out)
     if dtypes.is_complex(a.dtype) and decimals:
         rounded = p.by_parts(lambda part: round_(part, decimals), a)
-        return delivered(p.cast(rounded, a.dtype, range(a.ndim)), out)
+        return delivered(p.cast(rounded, a.dtype, memory_order([a._geometry])), out)
     if decimals == 0:
         return delivered(np.rint(a), out)
     scale = 10.0 ** abs(decimals)
@@ -319,13 +320,17 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 
 
 @aliasing(np.real)
-def real(val: Any) -> Array:
+def real(val: Any) -> Any:
+    if p.is_host_scalar(val):  # a Python number stays one
+        return val.real
     array = p.as_array(val)
     return p.part(array, 0) if dtypes.is_complex(array.dtype) else array
 
 
 @aliasing(np.imag)
 def imag(val: Any) -> Any:
+    if p.is_host_scalar(val):
+        return val.imag
     val = p.as_array(val)
     if dtypes.is_complex(val.dtype):
         return p.part(val, 1)
