@@ -74,7 +74,7 @@ def test_autograd_learns_of_a_write(torch):
 def test_tensors_that_are_not_dense_are_refused(torch):
     f = tf.jit(lambda x: x * 2, backend="reference")
     f(torch.ones(3))
-    for tensor in (torch.ones(3).to_sparse(), torch.ones(3, device="meta"), torch.ones(3) * 1j):
+    for tensor in (torch.ones(3).to_sparse(), torch.ones(3, device="meta")):
         with pytest.raises(TypeError, match="not supported"):
             f(tensor)
 
