@@ -180,7 +180,7 @@ class Array(NDArrayOperatorsMixin):
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return self._geometry.ndim
 
     @property
     def size(self) -> int:
@@ -487,7 +487,10 @@ class Tilefoundry(Library):
     def holding(self, values: NDArray, gpu: int | None) -> Any:
         if gpu is None:
             return Array._over(Owned(NUMPY.describe(values), values))
-        return Array._over(Owned.copy_of(values, gpu)) if values.flags.c_contiguous else None
+        order = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
+        owned = Owned.copy_of(values.transpose(order), gpu)
+        strides = tuple(owned.layout.strides[axis] for axis in np.argsort(order))
+        return Array._over(owned.viewed(values.shape, strides, 0, True))
 
     def part(self, source: str, which: int, names: Namespace) -> str:
         return f"{names.name(Array._over)}({source}._owned.part({which}))"

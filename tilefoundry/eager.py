@@ -29,6 +29,7 @@ from tilefoundry.function import Function
 from tilefoundry.interop.forms import Form
 from tilefoundry.interop.of_numpy import is_addressable
 from tilefoundry.namespace import primitives as p
+from tilefoundry.tracing.scalars import concrete
 from tilefoundry.tracing.trace import Options, active_trace
 from tilefoundry.tracing.trust import IMPURE_NAMES
 
@@ -72,11 +73,15 @@ def _is_held(values: Any) -> bool:
     return values.dtype in dtypes.SHORT_NAME
 
 
+def _is_numpy_scalar(value: Any) -> bool:
+    return issubclass(type(concrete(value)), np.generic)
+
+
 def _with_arrays(result: Any) -> Any:
     """A fallback gives NumPy's scalars, where we give arrays with no axes."""
-    if isinstance(result, tuple) and any(issubclass(type(x), np.generic) for x in result):
+    if isinstance(result, tuple) and any(map(_is_numpy_scalar, result)):
         return getattr(result, "_make", tuple)(map(_with_arrays, result))
-    is_scalar = issubclass(type(result), np.generic) and _is_held(result)
+    is_scalar = _is_numpy_scalar(result) and _is_held(result)
     is_ours = is_scalar and isinstance(p.current_trace().home()[0], Tilefoundry)
     return p.as_array(result) if is_ours else result
 

@@ -23,6 +23,8 @@ from tilefoundry._jit.layouts.placement import Factors, Storage
 class Kind(enum.Enum):
     """Each kind's `detail` is named beside it."""
 
+    __hash__ = object.__hash__  # much quicker than that of its name
+
     BUFFER = "buffer"  # flat memory from the caller: Parameter
     SCALAR = "scalar"  # a 64-bit number from the caller: Parameter
     CONSTANT = "constant"  # a scalar: its bytes
@@ -164,9 +166,9 @@ def originating(origin: Origin) -> Iterator[None]:
         _origin.reset(token)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Node:
-    """`serial` gives program order, which is also a topological order."""
+    """Never changed. `serial` gives program order, which is also a topological order."""
 
     kind: Kind
     inputs: tuple[Node, ...]
@@ -175,6 +177,11 @@ class Node:
     detail: Any = None
     origin: Origin = field(default_factory=_origin.get)
     serial: int = field(default_factory=next_serial)
+    _memory: Node | None = field(default=None, init=False)  # which a long chain is slow to find
+
+    def __post_init__(self) -> None:
+        if self.kind in VERSIONS:
+            self._memory = memory_of(self.inputs[0])
 
     @property
     def location(self) -> Location | None:
@@ -243,9 +250,7 @@ def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -
 
 def memory_of(node: Node) -> Node:
     """The node whose memory a chain of updates writes."""
-    while node.kind in VERSIONS:
-        node = node.inputs[0]
-    return node
+    return node._memory or node
 
 
 def starts_empty(memory: Node) -> bool:

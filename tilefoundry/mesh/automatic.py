@@ -124,4 +124,4 @@ def _rows(array: Array, frame: FrameType) -> Iterator[Any]:
     return stepping(range(len(array)), frame, array.__getitem__)
 
 
-DISPATCH.update({"range": _range, "reversed": _reversed, "rows": _rows, "len": len})
+DISPATCH.update({"range": _range, "reversed": _reversed, "rows": _rows})

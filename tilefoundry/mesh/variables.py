@@ -15,6 +15,7 @@ import numpy as np
 from tilefoundry._jit.dtypes import DType
 from tilefoundry.array import Array
 from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.ragged import ragged_of
 from tilefoundry.tracing import trust
 from tilefoundry.tracing.bytecode import nested_code
 from tilefoundry.tracing.geometry import Geometry
@@ -74,6 +75,8 @@ class Variables:
 
     def _is_leaf(self, path: str, value: Any) -> bool:
         kind = type(value)
+        if ragged_of(value):
+            return False
         if kind is Array and value._trace is self._trace and not value._memory.refusal:
             memory, geometry = value._memory.resolve(value._geometry)
             place = replace(geometry, loaded=None)
@@ -98,6 +101,8 @@ class Variables:
     def _opened(self, value: Any) -> tuple[Any, Parts]:
         """What can be compared of `value` itself, and what it holds."""
         kind = type(value)
+        if ragged := ragged_of(value):
+            return ragged.parts()
         if hasattr(kind, "_tf_viewed"):
             viewed = kind._tf_viewed
             assigned = {name: _Assigned(x) for name, x in viewed.assigned.items()}

@@ -220,8 +220,10 @@ def select(condition: Any, chosen: Any, otherwise: Any) -> Array:
 
 @implements(np.where)
 def where(condition: Any, /, *branches: Any) -> Any:
+    if not branches:
+        return DISPATCH[np.nonzero](condition)
     if len(branches) != 2:
-        return outside(np.where, (condition, *branches), {}, "np.where with one argument")
+        return outside(np.where, (condition, *branches), {}, "np.where with two arguments")
     return select(condition, *branches)
 
 

@@ -33,6 +33,9 @@ from tilefoundry.tracing.trace import Trace, active_trace
 _TAKE_INDICES = ("take", "put", "choose", "delete", "insert", "place")
 
 
+_SIZED_BY_DATA = ("unique", "setdiff", "setxor", "intersect", "union", "find_peaks")
+
+
 class LackingError(UnsupportedError):
     """An implementation raises this, before it writes anything, to leave the call to NumPy."""
 
@@ -63,6 +66,24 @@ def outside(
     trace = active_trace()
     if trace is None:
         return _call(function, args, kwargs, _eager_values)
+    if trace.has_ragged:
+        DISPATCH["lifted"](None, args, kwargs)
+    is_varied = any(map(varies, args))
+    result = _outside(trace, function, args, kwargs, what, refusal)
+    if is_varied or getattr(function, "__name__", "").startswith(_SIZED_BY_DATA):
+        for array in repeating.leaves(result):
+            if type(array) is Array and array._trace and array.ndim and array._memory.merged:
+                array._memory.varies = trace.has_ragged = True
+    return result
+
+
+def varies(value: Any) -> bool:
+    return type(value) is Array and bool(value._trace) and value._memory.varies
+
+
+def _outside(
+    trace: Trace, function: Any, args: Any, kwargs: Any, what: str, refusal: TileFoundryError | None
+) -> Any:
     leaves = list(repeating.leaves((*args, *kwargs.values())))
     arrays = [leaf for leaf in leaves if type(leaf) is Array and leaf._trace]
     may_fall_back = not (trace.options.strict or trace.scope or trace.conditions)
@@ -86,13 +107,14 @@ def outside(
     trace.pace.count_work(trace.take_work())
     twin = _in_cupy(trace, function, kwargs) if "cupy" in sys.modules else None
     if not trace.uncached_because and repeating.may_repeat(function, args, kwargs):
+        given, named = repeating.prepared(args, kwargs)
         trace.pause(f"falls back for {what}")
         for attempt in [twin] * bool(twin and not repeating.takes_output(function, args)) + [
             function
         ]:
             with suppress(NotRepeatable):
                 if not trace.uncached_because:
-                    return repeating.repeated(trace, attempt, args, kwargs, attempt is twin)
+                    return repeating.repeated(trace, attempt, given, named, attempt is twin)
     trace.flush(f"falls back for {what}")
     call = _Call(trace, leaves, what)
     if twin and not call.calls_back:

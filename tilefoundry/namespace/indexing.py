@@ -11,8 +11,12 @@ from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.derived import Unhandled
 from tilefoundry.namespace.elementwise import select
 from tilefoundry.namespace.gathering import gathered
+from tilefoundry.namespace.lifting import fill
+from tilefoundry.namespace.masking import is_mask, masked, read_through, write_through
+from tilefoundry.namespace.ragged import ragged
 from tilefoundry.namespace.registry import implements, outside, unsupported
 from tilefoundry.namespace.scattering import scatter
+from tilefoundry.namespace.shrinking import UnalignedError, changes_length, indexed
 from tilefoundry.namespace.windows import is_moving, moved_window
 from tilefoundry.tracing.scalars import pinned
 
@@ -38,15 +42,33 @@ def _basic_view(array: Array, parts: tuple[Any, ...]) -> Array:
     )
 
 
+def _shrinking(array: Array, parts: tuple[Any, ...]) -> Any:
+    """A ragged view, if a slice changes its length in a loop that is being rolled."""
+    retreats = p.current_trace().retreats
+    if not retreats.rolling or not any(map(changes_length, parts)):
+        return None
+    if retreats.runs_in_numpy():  # where masked work at the greatest size would lose to NumPy's
+        retreats.leave("the length of a slice changes from trip to trip", even_rehearsing=True)
+    with suppress(UnalignedError):
+        return ragged(*indexed(array, (None,) * array.ndim, parts))
+    return None
+
+
 @implements(operator.getitem)
 def getitem(array: Array, key: Any) -> Any:
     parts = _parts(key)
     if any(map(_is_advanced, parts)):
         try:
-            return gathered(array, parts)
+            return (
+                read_through(masked(array, parts))
+                if any(map(is_mask, parts))
+                else gathered(array, parts)
+            )
         except Unhandled as reason:
             what = f"indexing with an array {reason}"
         return outside(operator.getitem, (array, key), {}, what)
+    if (view := _shrinking(array, parts)) is not None:
+        return view
     result = _basic_view(array, parts)
     if result.shape or any(part is ... for part in parts):
         result._is_scalar = False
@@ -59,18 +81,16 @@ def getitem(array: Array, key: Any) -> Any:
 @implements(operator.setitem)
 def setitem(array: Array, key: Any, value: Any) -> None:
     parts, value = _parts(key), p.converted(value, array.dtype)
-    if not any(map(_is_advanced, parts)):
-        p.write(array if array._is_scalar else _basic_view(array, parts), value)
-        return
-    with suppress(Unhandled):
-        return scatter(array, parts, value)
-    mask = p.as_array(key) if not isinstance(key, tuple) else None
-    if mask is None or mask.dtype != BOOL or value.size != 1:
-        raise unsupported("assigning through an index array, or several values through a mask,")
-    if mask.shape != array.shape[: mask.ndim]:
-        raise BadIndexError(
-            f"boolean index of shape {mask.shape} did not match the array's shape {array.shape}"
-        )
-    p.write(
-        array, select(mask[(..., *(None,) * (array.ndim - mask.ndim))], value.reshape(()), array)
-    )
+    if any(map(_is_advanced, parts)):
+        try:
+            if any(map(is_mask, parts)):
+                return write_through(masked(array, parts), value)
+            if len(parts) == 1 and getattr(key, "dtype", type(key)) == BOOL and value.size == 1:
+                return p.write(array, select(key, value.reshape(()), array))
+            return scatter(array, parts, value)
+        except Unhandled as reason:
+            raise unsupported(f"assigning through an array {reason}") from None
+    if (view := _shrinking(array, parts)) is not None:
+        with suppress(UnalignedError):
+            return fill(view, value)
+    p.write(array if array._is_scalar else _basic_view(array, parts), value)

@@ -149,7 +149,7 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
     """`dtype` applies to Python's numbers and sequences. Arrays keep their own."""
     trace = current_trace()
     if type(value) is Array and value._trace:
-        return value
+        return DISPATCH["settled"](value) if trace.has_ragged else value
     if is_host_scalar(value):
         if dtype is None or not is_weak(value):
             dtype = dtypes.supported(np.result_type(concrete(value)))

@@ -29,7 +29,7 @@ def _element(dtype: DType, gpu: int | None, address: int, stream: int) -> Any:
 def _fetched(array: Array) -> tuple[str, Any]:
     """The source of its one element, and that element."""
     trace = p.current_trace()
-    if array._geometry.offset.variables:
+    if array._geometry.offset.variables or array._geometry.part is not None:
         array = p.fresh(p.read(array))
     p.read(array)
     trace.pause("reads the value of an array")

@@ -1,6 +1,7 @@
 """Connects NumPy's functions to ours, inside and outside a trace."""
 
 import inspect
+import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache, partial, wraps
@@ -15,12 +16,12 @@ from tilefoundry.array import DISPATCH, TILEFOUNDRY, Array
 from tilefoundry.function import Function
 from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives
-from tilefoundry.namespace.fallback import LackingError
+from tilefoundry.namespace.fallback import LackingError, varies
 from tilefoundry.namespace.fallback import lends_memory as lends_memory
 from tilefoundry.namespace.fallback import outside as outside
 from tilefoundry.namespace.fallback import unsupported as unsupported
 from tilefoundry.tracing.scalars import Scalar
-from tilefoundry.tracing.trace import Options, active_trace
+from tilefoundry.tracing.trace import Options, Trace, active_trace
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
@@ -91,12 +92,17 @@ def _or_outside(theirs: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(ours)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         trace, refusal = active_trace(), None
+        is_ragged = trace and trace.has_ragged
+        if is_ragged and (result := DISPATCH["lifted"](theirs, args, kwargs)) is not NotImplemented:
+            return result
         if kwargs and not takes_any and (lacking := kwargs.keys() - known.keys()):
             what = f"the argument {min(lacking)!r} of {_name_of(theirs)}"
         elif trace and trace.pace.in_numpy and not any(map(_has_own_operators, args)):
             what = "the rest of the call"
         elif _inside_operation.get():
             return ours(*args, **kwargs)
+        elif trace and trace.has_ragged and _is_left_by_size(trace, theirs, args):
+            what = "an array whose size depends on the data"
         else:
             try:
                 return ours(*args, **kwargs)
@@ -112,6 +118,14 @@ def _or_outside(theirs: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
         return outside(function, args, kwargs, what, refusal)
 
     return dispatch
+
+
+def _is_left_by_size(trace: Trace, theirs: Any, args: Any) -> bool:
+    """Each size would need new kernels."""
+    is_view = theirs is operator.getitem and type(args[1]) is not Array
+    return (
+        not (is_view or trace.scope) and any(map(varies, args)) and trace.retreats.runs_in_numpy()
+    )
 
 
 def _has_own_operators(value: Any) -> bool:
@@ -169,12 +183,12 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def attribute(array: Array, name: str) -> Any:
     """One of `np.ndarray`'s that `Array` lacks."""
+    if name in _LIKE_FUNCTIONS:
+        return partial(call, getattr(np, name), array)
     what = f"the array attribute {name!r}"
     is_copy = array._trace and array._memory.resolve(array._geometry)[0].is_copy
     if name in _OF_THE_OBJECT or (is_copy and name in _OF_THE_BYTES):
         raise UnsupportedError(f"{what} is not supported")
-    if name in _LIKE_FUNCTIONS:
-        return partial(call, getattr(np, name), array)
     if not callable(getattr(np.ndarray, name)):
         return outside(getattr, (array, name), {}, what)
     return lambda *args, **kwargs: outside(_method_of, (name, array, *args), kwargs, what)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.backends.host_memory import array_at
-from tilefoundry.array import Array
+from tilefoundry.array import TILEFOUNDRY, Array
 from tilefoundry.interop import library_of
 from tilefoundry.interop.library import Described
 from tilefoundry.interop.of_numpy import is_addressable
@@ -22,18 +22,8 @@ from tilefoundry.tracing.scalars import Scalar, concrete
 from tilefoundry.tracing.trace import Trace
 
 # Their first argument is written. A read-only flag stops the others, but CuPy has none.
-_WRITERS = (
-    "at",
-    "put",
-    "place",
-    "copyto",
-    "fill",
-    "setitem",
-    "sort",
-    "partition",
-    "dump",
-    "tofile",
-)
+_WRITERS = ("put", "place", "copyto", "fill")
+_WRITING_METHODS = ("sort", "partition", "dump", "tofile")
 
 
 class NotRepeatable(Exception):
@@ -75,9 +65,7 @@ def may_repeat(function: Any, args: Any, kwargs: Any) -> bool:
     called = function.func if type(function) is partial else function
     method = next((x for x in args[:1] if type(x) is str), "")
     name = method or getattr(called, "__name__", "")
-    is_writer = name.startswith(_WRITERS[1:4]) or (
-        name in _WRITERS and bool(method or name not in ("sort", "partition"))
-    )
+    is_writer = name.startswith(_WRITERS) or name in ("at", "setitem") or method in _WRITING_METHODS
     if not trust.is_pure(called) or is_writer:
         return False
     if any(
@@ -92,13 +80,23 @@ def may_repeat(function: Any, args: Any, kwargs: Any) -> bool:
     ):  # it may be an `overwrite`
         return False
     return all(
-        is_inert(leaf) or type(leaf) is Scalar or _is_still(leaf)
+        is_inert(leaf) or type(leaf) is Scalar or (type(leaf) is Array and leaf._trace)
         for leaf in leaves((*args, *kwargs.values()))
     )
 
 
-def _is_still(value: Any) -> bool:
-    return type(value) is Array and bool(value._trace) and not value._geometry.offset.variables
+def prepared(args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """With copies of the views that an address and strides do not describe."""
+
+    def still(value: Any) -> Any:
+        at = value._geometry if type(value) is Array else None
+        return (
+            p.cast(value, value.dtype)
+            if at and (at.offset.variables or at.part is not None)
+            else value
+        )
+
+    return _mapped(tuple(args), still), {key: _mapped(x, still) for key, x in kwargs.items()}
 
 
 def takes_output(function: Any, args: Any) -> bool:
@@ -144,17 +142,9 @@ def _on_host(
         is_new = value.flags.writeable and not any(np.may_share_memory(value, x) for x in lent)
         if not (is_new and value.dtype in dtypes.SHORT_NAME and is_addressable(value)):
             raise NotRepeatable
-        return value if gpu is None else _uploaded(value, gpu)
+        return value if gpu is None else TILEFOUNDRY.holding(value, gpu)
 
     return _mapped(_called(function, real(arguments), names), at_home)
-
-
-def _uploaded(values: Any, gpu: int) -> Array:
-    """In the same memory order."""
-    order = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
-    owned = Owned.copy_of(values.transpose(order), gpu)
-    strides = tuple(owned.layout.strides[axis] for axis in np.argsort(order))
-    return Array._over(owned.viewed(values.shape, strides, 0, True))
 
 
 def _in_cupy(
@@ -215,7 +205,8 @@ def repeated(trace: Trace, function: Any, args: Any, kwargs: Any, in_cupy: bool)
         return _Slot(len(operands) - 1, (at.shape, at.strides, value.dtype), form)
 
     arguments = _mapped((*args, *kwargs.values()), slot)
-    step = partial(_in_cupy if in_cupy else _on_host, function, arguments, tuple(kwargs), gpu)
+    perform: Any = _in_cupy if in_cupy else _on_host
+    step = partial(perform, function, arguments, tuple(kwargs), gpu)
     try:
         result = step(0 if gpu is None else library.current_stream(gpu), *(x for _, x in operands))
     except Exception:

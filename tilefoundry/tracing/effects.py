@@ -16,7 +16,7 @@ import numpy as np
 from tilefoundry._jit.errors import UnsupportedError
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Node, loaded_variable
-from tilefoundry.array import Array, escaped
+from tilefoundry.array import DISPATCH, Array, escaped
 from tilefoundry.interop.of_numpy import NUMPY
 from tilefoundry.tracing import trust
 from tilefoundry.tracing.geometry import Geometry, memory_order
@@ -38,6 +38,15 @@ def _contents(shadow: Any) -> list[Any]:
     if type(shadow) is CellType:
         return gc.get_referents(shadow)
     return [*shadow, *(shadow.values() if isinstance(shadow, dict) else ())]
+
+
+def _cut_to_size(rows: Any, count: int, axis: int) -> Any:
+    """The first `count` rows, which become `axis`."""
+    is_wasteful = type(rows) is np.ndarray and 2 * count < len(rows)
+    rows = rows[:count].copy() if is_wasteful else rows[:count]
+    for step in range(axis):
+        rows = rows.swapaxes(step, step + 1)
+    return rows
 
 
 class Effects:
@@ -234,7 +243,16 @@ class Effects:
             return name(value)
         variable = f"v{len(self.originals)}"
         self.originals[id(value)] = variable, value
-        if kind is Array and value._trace:
+        if (
+            kind is Array
+            and value._trace is self.trace
+            and (packed := DISPATCH["handed out"](value))
+        ):
+            rows, count = map(self._text, packed[:2])
+            self._lines.append(
+                f"{variable} = {name(_cut_to_size)}({rows}, int({count}), {packed[2]})"
+            )
+        elif kind is Array and value._trace:
             self._arrays[variable] = value
         elif kind is np.ndarray:
             self._untraced_arrays[variable] = value

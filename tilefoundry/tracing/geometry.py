@@ -58,6 +58,10 @@ class Geometry:
         return cls.of(shape, [strides[axis] for axis in range(len(shape))])
 
     @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
     def size(self) -> int:
         return prod(self.shape)
 

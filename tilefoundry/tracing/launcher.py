@@ -24,7 +24,7 @@ _constants: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
 def _kept(values: NDArray, gpu: int | None = None) -> Any:
-    key = values.dtype, values.size, hashlib.sha256(values.view(np.uint8)).digest(), gpu
+    key = values.dtype, values.size, hashlib.sha256(values.view(np.uint8).data).digest(), gpu
     if (known := _constants.get(key)) is None:
         known = _constants[key] = (
             values if gpu is None else Owned.copy_of(values, gpu, any_stream=True)

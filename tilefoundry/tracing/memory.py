@@ -86,6 +86,7 @@ class Memory:
         self.saved: tuple[int, int] | None = (
             None  # the first and last elements that can be put back
         )
+        self.varies = False  # the size of its arrays depends on the data
         self.is_fresh = False  # the result of a piece, which overlaps no other
         self.is_copy = False  # of an array that kernels cannot address
         self.exposed = False  # NumPy holds a view of it, so writes must not wait
@@ -163,6 +164,8 @@ class Memory:
         with originating(origin):
             start = geometry.loaded.read(Geometry.dense(())) if geometry.loaded else None
             guard, loaded = steering(conditions, geometry.shape, start)
+            coordinates = dict(zip(order, ix.identity(walk.shape), strict=True))
+            guard = ix.compose(guard, geometry.shape, tuple(coordinates[i] for i in sorted(order)))
             value, *loaded = (build.transpose(node, order) for node in (value, *loaded))
             base = build.owned(self.value, origin.scope)
             self.value = build.update(base, value, Store(walk.address, guard, self.axes), *loaded)

@@ -54,10 +54,10 @@ class Retreats:
             vars(self._trace.tactics).update(tactics)
             self._abandon(StartsAgain())
 
-    def unroll(self, because: str) -> None:
-        """Gives up on the innermost of those loops, if there is one."""
-        if self.rolling:
-            site, location = self.rolling[-1]
+    def unroll(self, because: str, loop: Any = None) -> None:
+        """Gives up on one of those loops: by default the innermost, if there is one."""
+        if loop or self.rolling:
+            site, location = loop or self.rolling[-1]
             note = f"This loop is unrolled, because {because}:\n{location}"
             self.start_again(unrolled=self._trace.tactics.unrolled | {site: note})
 

@@ -92,7 +92,7 @@ class Trace:
         self.uncached_because: str | None = None
         self.tactics, self.retreats = Tactics(), Retreats(self)
         self.is_changed: Callable[[Any], bool] = lambda stand_in: False  # set by the watcher
-        self.runs_each_operation = False
+        self.runs_each_operation = self.has_ragged = False
         self.may_have_written = False
         self.operations = self._work = 0
         self.pace, self.undo = Pace(), Undo()

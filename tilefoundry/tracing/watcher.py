@@ -146,7 +146,6 @@ class Watcher:
     def finish(self, result: Any) -> tuple[Launcher, list[str]]:
         """The launcher, and the lines that follow its run."""
         self.retreats.insist()
-        self.retreats.is_open = False
         self.untraced.shared.check_originals()
         if self.untraced.has_changed():
             self.trace.cannot_cache("changes a class, or state that the code of a class uses")
@@ -159,6 +158,7 @@ class Watcher:
                 alike[type(value), id(code), shape].append(source)
         for sources in alike.values():
             self.guards.require_distinct(sources)
+        self.retreats.has_scalars = False  # from here on, none can get out
         ending = self.effects.finish(result, self.untraced)
         if not self.trace.uncached_because:  # then no view has got out
             self.trace.held += self.held_by_views
