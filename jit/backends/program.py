@@ -12,7 +12,8 @@ from tilefoundry._jit.fusion.fuse import strided_base
 from tilefoundry._jit.graph import reference
 from tilefoundry._jit.graph.node import Graph, Kind, Node, memory_of
 from tilefoundry._jit.layouts import index as ix
-from tilefoundry._jit.plan import HostLoop, Launch, Plan, Product, Step
+from tilefoundry._jit.library import ROUTINES
+from tilefoundry._jit.plan import HostLoop, Launch, LibraryCall, Plan, Step
 from tilefoundry._jit.target import Target
 
 Runner: TypeAlias = Callable[..., None]
@@ -59,7 +60,7 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
                 body = list(calls(step.steps, (*counters, step.trips.name))) or ["pass"]
                 yield from (f"    {line}" for line in body)
                 continue
-            runner = next(kernels) if isinstance(step, Launch) else _product_runner(step, counters)
+            runner = next(kernels) if isinstance(step, Launch) else _library_runner(step, counters)
             arguments = ("stream", *(where[x] for x in step.operands), *counters)
             yield f"{names.name(runner)}({', '.join(arguments)})"
 
@@ -78,23 +79,25 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
     return names.function(["stream", *(f"a{position}" for position in range(len(given)))], lines)
 
 
-def _product_runner(product: Product, counters: Sequence[str]) -> Runner:
+def _library_runner(call: LibraryCall, counters: Sequence[str]) -> Runner:
     def locator(operand: Node) -> Callable[[int, dict[str, int]], Any]:
         base, at = strided_base(operand), ix.identity(operand.shape)
         address = ix.address(at if base is operand else operand.detail, base.shape)
         axes, dtype = ix.axis_vars(operand.shape), operand.dtype
-        strides = [address.terms.get(var, 0) for var in axes]
+        strides = [address.terms.get(var, 0) * dtype.itemsize for var in axes]
         offset = address.substitute(dict.fromkeys(axes, 0)) * dtype.itemsize
-        return lambda start, trips: array_at(
-            start + offset.evaluate(trips), dtype, operand.shape, strides
-        )
+        # A view of bytes takes a fraction of the time of `array_at`, which short rows would notice.
+        memory: Any = (ctypes.c_char * base.nbytes).from_address
+        shape = operand.shape
+        first = offset.evaluate if offset.variables else lambda trips: offset.const
+        return lambda start, trips: np.ndarray(shape, dtype, memory(start), first(trips), strides)
 
-    left, right, result = map(locator, (*product.node.inputs, product.node))
+    locators = [locator(operand) for operand in (*call.node.inputs, call.node)]
+    compute = ROUTINES[call.node.kind].bind(call.node)
 
-    def run(stream: int, a: int, b: int, out: int, *numbers: int) -> None:
-        trips = dict(zip(counters, numbers, strict=True))
-        with np.errstate(all="ignore"):
-            np.matmul(left(a, trips), right(b, trips), out=result(out, trips))
+    def run(stream: int, *arguments: int) -> None:
+        trips = dict(zip(counters, arguments[len(locators) :], strict=True)) if counters else {}
+        compute(*[locate(at, trips) for locate, at in zip(locators, arguments, strict=False)])
 
     return run
 

@@ -28,7 +28,9 @@ def _range(node: Node, depth: int) -> tuple[int, int] | None:
         return int(node.value), int(node.value)
     if node.kind is Kind.IOTA:
         return node.detail.lo, node.detail.hi
-    if node.kind in (Kind.VIEW, Kind.COPY, Kind.GATHER):
+    if node.kind is Kind.SORT and node.detail.positions:
+        return 0, node.shape[-1] - 1
+    if node.kind in (Kind.VIEW, Kind.COPY, Kind.GATHER, Kind.SORT):
         return value_range(node.inputs[0], depth)
     if node.kind is Kind.REDUCE and node.detail.reducer not in ("sum", "prod"):
         return value_range(node.inputs[-1], depth)

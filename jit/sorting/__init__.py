@@ -1,0 +1,1 @@
+"""Sorting and searching, written in the other kinds of node."""
