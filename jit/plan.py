@@ -22,6 +22,7 @@ from tilefoundry._jit.graph.node import Graph, Kind, Node, enclosing, memory_of
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.index import Var
 from tilefoundry._jit.layouts.mesh import UnplaceableError
+from tilefoundry._jit.library import ROUTINES
 from tilefoundry._jit.lowering.lower import lower
 from tilefoundry._jit.packing import pack
 from tilefoundry._jit.placed.steps import Placed
@@ -29,6 +30,7 @@ from tilefoundry._jit.products.attention import fuse_attention
 from tilefoundry._jit.products.gemm import tile_products
 from tilefoundry._jit.regions import place_region
 from tilefoundry._jit.schedules import place
+from tilefoundry._jit.sorting.expand import expand_sorts
 from tilefoundry._jit.target import Target
 
 Stage = TypeVar("Stage")
@@ -76,8 +78,8 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Product:
-    """A matrix product that BLAS computes."""
+class LibraryCall:
+    """A node that NumPy computes, on the plan's memory."""
 
     node: Node
 
@@ -86,8 +88,8 @@ class Product:
         return (*(memory_of(strided_base(x)) for x in self.node.inputs), self.node)
 
     def __str__(self) -> str:
-        a, b = self.node.inputs
-        return f"BLAS product of {a.shape} and {b.shape}\n{self.node.location or ''}"
+        shapes = " and ".join(str(x.shape) for x in self.node.inputs)
+        return f"{ROUTINES[self.node.kind].name} of {shapes}\n{self.node.location or ''}"
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,10 @@ class HostLoop:
         return f"{self.trips.extent} times:\n    {body}"
 
 
-Step: TypeAlias = Launch | Product | HostLoop
+Step: TypeAlias = Launch | LibraryCall | HostLoop
 
 
-def _leaves(steps: Iterable[Step]) -> Iterator[Launch | Product]:
+def _leaves(steps: Iterable[Step]) -> Iterator[Launch | LibraryCall]:
     for step in steps:
         yield from _leaves(step.steps) if isinstance(step, HostLoop) else [step]
 
@@ -174,7 +176,7 @@ def make_plan(graph: Graph, target: Target, strict: bool = False) -> Plan:
     while True:
         simple = simplify.share_equal_nodes(graph)
         if target.is_gpu:
-            simple = tile_products(fuse_attention(simple, target), target)
+            simple = expand_sorts(tile_products(fuse_attention(simple, target), target))
         simple = simplify.expand_products(simple, target)
         simple = order_scatters(split_long_reductions(simple, target), target)
         simple = _dumped("simplified", simplify.share_equal_nodes(simple))
@@ -216,7 +218,9 @@ def _steps(
         else:
             for step in fuse(part.exported, part.is_given):
                 yield from (
-                    map(launch, place(step, target)) if isinstance(step, Group) else [Product(step)]
+                    map(launch, place(step, target))
+                    if isinstance(step, Group)
+                    else [LibraryCall(step)]
                 )
 
 

@@ -30,6 +30,7 @@ from tilefoundry.mesh.units import Mesh
 from tilefoundry.mesh.when import when
 from tilefoundry.namespace.elementwise import erf, rsqrt, sigmoid
 from tilefoundry.namespace.reductions import softmax
+from tilefoundry.namespace.selecting import topk
 
 __version__ = VERSION
 gmem, smem, rmem = Storage.GMEM, Storage.SMEM, Storage.RMEM
@@ -68,6 +69,7 @@ __all__ = [
     "smem",
     "softmax",
     "tiles",
+    "topk",
     "when",
 ]
 

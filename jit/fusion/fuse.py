@@ -15,6 +15,7 @@ from tilefoundry._jit.fusion.group import (
 from tilefoundry._jit.graph.node import FREE, Kind, Node, ordered
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Index, variables
+from tilefoundry._jit.library import ROUTINES
 from tilefoundry._jit.ops.table import cost_of
 
 # Costs are in instructions for an element, as in the op table.
@@ -28,7 +29,7 @@ _MOST_ACCESSES = 64
 _MOST_DIVISIONS = 24
 _GROUPS_TRIED = 8
 
-_IN_MEMORY = (Kind.BUFFER, Kind.EMPTY, Kind.UPDATE, Kind.DOT)
+_IN_MEMORY = (Kind.BUFFER, Kind.EMPTY, Kind.UPDATE, *ROUTINES)
 
 Uses = dict[Group, dict[Index, None]]
 
@@ -120,7 +121,7 @@ class _Fusion:
             return
         if self.is_given(node):
             pass
-        elif node.kind is Kind.DOT:
+        elif node.kind in ROUTINES:
             for operand in node.inputs:
                 self._need(strided_base(operand), len(self.steps))
             self.steps.append(node)

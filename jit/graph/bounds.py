@@ -15,6 +15,7 @@ from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import F64, DType, NDArray
 from tilefoundry._jit.graph.node import VERSIONS, Graph, Kind, Node, memory_of
 from tilefoundry._jit.graph.reference import Evaluation, put, value_of
+from tilefoundry._jit.graph.sorts import outcomes
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.ops.table import OPS
 
@@ -79,6 +80,8 @@ class Bounded(Evaluation):
         return value
 
     def _is_inexact(self, node: Node, value: NDArray) -> bool:
+        if node.kind is Kind.SORT:
+            return not node.detail.stable
         if not _is_float(node):
             return False
         if node.kind in _COMBINING:  # even a maximum may be either of two zeros
@@ -92,6 +95,8 @@ class Bounded(Evaluation):
         operands = [self._operand(source) for source in node.inputs]
         if node.kind is Kind.MAP:
             return _mapped(node, value, operands)
+        if node.kind is Kind.SORT:
+            return _hull([value, *outcomes(node.detail, *operands[0])])
         if node.kind is Kind.DOT:
             return _multiplied(node, value, *operands)
         if node.kind in _COMBINING and node.detail.reducer not in ("max", "min"):

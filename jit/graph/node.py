@@ -33,6 +33,7 @@ class Kind(enum.Enum):
     COPY = "copy"  # the same values in memory of their own
     REDUCE = "reduce"  # keeps the reduced axes, with extent 1: Reduction
     SCAN = "scan"  # each element combined with those before it along an axis: Scan
+    SORT = "sort"  # each row along the last axis in order, with NaN last: Sort
     DOT = "dot"  # (..., m, k) by (..., k, n) with equal batch shapes: a TiledMma, if any
     TILED = "tiled"  # products, computed a tile at a time from the inputs' memory: Tiled
     GATHER = "gather"  # a view whose Index also has the variable LOADED, which is the second input
@@ -66,6 +67,12 @@ class Scan(NamedTuple):
     reducer: str
     axis: int
     chunk: int = 0  # it starts afresh after that many elements
+
+
+class Sort(NamedTuple):
+    positions: bool = False  # it gives where each value came from
+    stable: bool = False
+    kth: tuple[int, ...] = ()  # if any, only these places need their own values: a partition
 
 
 class Store(NamedTuple):

@@ -10,6 +10,7 @@ from tilefoundry._jit import dtypes
 from tilefoundry._jit.dtypes import NDArray, Shape
 from tilefoundry._jit.graph.blocks import Block, in_blocks
 from tilefoundry._jit.graph.node import LOADED, VERSIONS, Graph, Kind, Node, memory_of, ordered
+from tilefoundry._jit.graph.sorts import sort_rows
 from tilefoundry._jit.layouts.index import Expr, axis_vars
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.ops.table import OPS
@@ -127,6 +128,8 @@ def value_of(node: Node, inputs: list[NDArray], counters: Mapping[str, int]) -> 
             assert not node.detail.chunk
             accumulate = REDUCERS[node.detail.reducer].ufunc.accumulate
             return accumulate(inputs[0], node.detail.axis, _accumulator(node))
+        case Kind.SORT:
+            return sort_rows(node.detail, inputs[0], np.empty(node.shape, node.dtype))
         case Kind.DOT:
             return np.matmul(*(x.astype(dtypes.widened(node.dtype)) for x in inputs))
     raise AssertionError(f"{node} has no value")

@@ -193,6 +193,7 @@ _row(np.left_shift, "shift_left_in_range", iu=("({U}){0} << {1}", "shl"))
 _row(np.right_shift, "shift_right_in_range", i=("{0} >> {1}", "ashr"), u=("{0} >> {1}", "lshr"))
 _row(np.maximum, "running_max", f=("max_nan({0}, {1})", composite.maximum), iub=composite.maximum)
 _row(np.minimum, "running_min", f=("min_nan({0}, {1})", composite.minimum), iub=composite.minimum)
+_row(lambda x, like: x.view(like.dtype), "bits_as", u=lambda x, like: x.bitcast(like.dtype))
 # fmt: on
 
 

@@ -169,6 +169,8 @@ def attribute(array: Array, name: str) -> Any:
     is_copy = array._trace and array._memory.resolve(array._geometry)[0].is_copy
     if name in _OF_THE_OBJECT or (is_copy and name in _OF_THE_BYTES):
         raise UnsupportedError(f"{what} is not supported")
+    if method := DISPATCH.get(f"numpy.ndarray.{name}"):
+        return partial(method, array)
     if name in _LIKE_FUNCTIONS:
         return partial(call, getattr(np, name), array)
     if not callable(getattr(np.ndarray, name)):
