@@ -83,6 +83,8 @@ def reachable(root: Any, methods: bool = False) -> Iterator[Any]:
             parts += [space[name] for space, name in _named_globals(value) if name in space]
         elif methods and issubclass(kind, type) and trust.is_users(value):
             parts = [*vars(value).values(), *value.__bases__]
+        elif issubclass(kind, tuple):  # a library's named tuples hold results too
+            parts = gc.get_referents(value)
         elif kind is np.vectorize:
             parts = [value.pyfunc]
         elif issubclass(kind, type | ModuleType | FrameType) or trust.is_library(kind.__module__):
