@@ -61,6 +61,8 @@ def scatter(
     """`array[parts] = value` where `wanted`, or with `combine`, that reducer's `ufunc.at`."""
     if array._is_scalar or array._geometry.loaded or array._geometry.may_repeat():
         raise Unhandled("into such a view")
+    if array._geometry.part is not None:
+        raise Unhandled("into the parts of complex numbers")
     if not array._writeable:
         raise BadValueError("assignment destination is read-only")
     if combine and array.dtype.itemsize < 4:  # which has no atomic instructions
@@ -83,7 +85,7 @@ def scatter(
         loaded = build.where(build.broadcast(p.read(wanted), loaded.shape), loaded, -1)
     repeats = bool(combine) or not (is_distinct or _is_distinct(found))
     geometry = found.source._geometry
-    (address,) = ix.compose((geometry.address - geometry.offset,), geometry.shape, found.index)
+    (address,) = ix.compose((geometry.address - geometry.offset,), geometry.shape, found.at)
     p.current_trace().scatter(
         array._memory,
         geometry,

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, NamedTuple
 
 from tilefoundry._jit.errors import TileFoundryError
-from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph import build, parts
 from tilefoundry._jit.graph.node import (
     LOADED,
     OVERWRITABLE,
@@ -83,6 +83,10 @@ class Memory:
         self.inputs: list[Input] = []
         self.merged: tuple[Memory, int] | None = None  # now part of that memory, at that offset
         self.ever_written = False
+        self.saved: tuple[int, int] | None = (
+            None  # the first and last elements that can be put back
+        )
+        self.is_fresh = False  # the result of a piece, which overlaps no other
         self.is_copy = False  # of an array that kernels cannot address
         self.exposed = False  # NumPy holds a view of it, so writes must not wait
 
@@ -97,7 +101,18 @@ class Memory:
     def is_written(self) -> bool:
         return self.pending is not None or self.value.kind is not Kind.BUFFER
 
+    def written_range(self) -> tuple[int, int]:
+        """The first and the last element that the call may have written."""
+        version, ends = self.contents(), list(self.saved or ())
+        while version.kind is not Kind.BUFFER:
+            if version.kind is Kind.UPDATE:
+                ends += version.detail.address.lo, version.detail.address.hi
+            version = version.inputs[0]
+        return max(0, min(ends)), min(self.size - 1, max(ends))
+
     def read(self, geometry: Geometry) -> Node:
+        if geometry.part is not None:
+            return parts.part(self.read(replace(geometry, part=None)), geometry.part)
         if geometry.size == 0:
             return Node(Kind.EMPTY, (), geometry.shape, self.dtype)
         if self.pending is not None and self.pending.geometry == geometry:
@@ -111,6 +126,9 @@ class Memory:
         )
 
     def write(self, geometry: Geometry, value: Node, conditions: Sequence[Condition]) -> None:
+        if (part := geometry.part) is not None:
+            geometry = replace(geometry, part=None)
+            value = parts.with_part(self.read(geometry), part, value)
         write = _Write(geometry, snapshot(value), current_origin())
         # A store that moves with the unit may be to memory that the others see.
         if not any(var.name.startswith(("unit", LOADED)) for var in geometry.offset.variables):

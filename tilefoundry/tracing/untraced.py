@@ -83,10 +83,10 @@ def reachable(root: Any, methods: bool = False) -> Iterator[Any]:
             parts += [space[name] for space, name in _named_globals(value) if name in space]
         elif methods and issubclass(kind, type) and trust.is_users(value):
             parts = [*vars(value).values(), *value.__bases__]
-        elif issubclass(kind, tuple):  # a library's named tuples hold results too
-            parts = gc.get_referents(value)
         elif kind is np.vectorize:
             parts = [value.pyfunc]
+        elif issubclass(kind, tuple):  # NumPy returns arrays in named ones
+            parts = gc.get_referents(value)
         elif issubclass(kind, type | ModuleType | FrameType) or trust.is_library(kind.__module__):
             continue
         else:
