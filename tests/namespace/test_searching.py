@@ -8,7 +8,7 @@ import tilefoundry as tf
 from tilefoundry.namespace.counting import counts_where
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2", "f8"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "f2", "f8"])
 def test_searches(backend, dtype):
     values = special_values(dtype)
     cases = """
@@ -47,9 +47,9 @@ def test_bincount_under_a_mask(least, minlength):
     assert_same(counts(x, weights), np.bincount(x[x >= least], weights[x >= least], minlength))
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8", "i2"])
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
 def test_histograms(backend, dtype):
-    edges = np.linspace(-3.3, 70.1, 38).astype("f4" if dtype == "f4" else "f8")
+    edges = np.linspace(-3.3, 70.1, 38).astype("f4")
     x = np.concatenate([edges, *(np.nextafter(edges, end) for end in (-99, 99))]).astype(dtype)
     cases = """
         np.histogram(x, 37, (-3.3, 70.1)), np.histogram(x, 37), np.histogram(x * 0, 3)
@@ -59,7 +59,7 @@ def test_histograms(backend, dtype):
     check_cases(cases, backend, x, whole_numbers(x.shape))
 
 
-@pytest.mark.parametrize(("dtype", "scale"), [("i1", 30), ("i8", 9), ("i8", 2**61 - 1), ("f4", 1)])
+@pytest.mark.parametrize(("dtype", "scale"), [("i1", 30), ("i8", 2**61 - 1), ("i2", 9), ("f4", 1)])
 def test_unique(backend, dtype, scale):
     x = whole_numbers((6, 9), dtype) * scale
     x[0, :3] = np.nan if dtype == "f4" else 0

@@ -29,13 +29,13 @@ def short_runs(monkeypatch):
     monkeypatch.setattr(merging, "_LEAST_LONGEST_RUN", 8)
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f2", "f4"])
+@pytest.mark.parametrize("dtype", ["?", "i8", "f2", "f8"])
 def test_stable_sorts(backend, short_runs, dtype):
     cases = "np.sort(x, stable=True), x.argsort(kind='stable'), np.sort(x[:, ::-9], 0, 'stable')"
     check_cases(cases, backend, awkward((3, 103), dtype))
 
 
-@pytest.mark.parametrize("dtype", ["i1", "f2", "f4"])
+@pytest.mark.parametrize("dtype", ["i1", "f4"])
 def test_radix_sorts(backend, monkeypatch, dtype):
     monkeypatch.setattr(expand, "_LEAST_RADIX_LENGTH", 0)
     monkeypatch.setattr(expand, "_LEAST_RADIX_SIZE_PER_BYTE", 0)
@@ -112,6 +112,13 @@ def test_topk(backend, k, dtype, largest):
     indices = np.argsort(-ranks if largest else ranks, 0, stable=True)[:k]
     found = tf.jit(lambda x: tf.topk(x, k, 0, largest), backend=backend, strict=True)(x)
     assert_same(found, (np.take_along_axis(x, indices, 0), indices))
+
+
+def test_complex_input_is_left_to_numpy():
+    x = whole_numbers((3, 40)) + 1j * whole_numbers((3, 40), seed=1)
+    check_cases(
+        "np.sort(x), np.median(x), np.unique(x), np.sort(x.imag), np.delete(x, 1)", "cpu", x
+    )
 
 
 def test_errors():

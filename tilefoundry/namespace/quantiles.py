@@ -15,6 +15,8 @@ from tilefoundry.namespace.sorting import constant_values, sort
 from tilefoundry.tracing.scalars import pinned
 
 _MOST_QUANTILES = 128
+# From here on NumPy's nanmedian partitions each row at its own place, which beats a sort.
+_LEAST_PARTITIONED = 600
 # Where each method looks, given the place that a quantile has between the first and last value.
 _PLACES: dict[str, Any] = {
     "linear": lambda at: at,
@@ -98,6 +100,8 @@ def nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     array, axes, count = _samples(a, axis)
     if array.dtype.kind != "f":
         return median(array, axis, keepdims=keepdims)
+    if count >= _LEAST_PARTITIONED and array.device == "cpu":
+        raise Unhandled("of long rows on the host")
     rows = np.moveaxis(array, axes, range(-len(axes), 0))
     rows = sort(rows.reshape(*rows.shape[: -len(axes)], count))
     numbers = (rows == rows).sum(-1, keepdims=True)

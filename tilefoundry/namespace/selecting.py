@@ -95,6 +95,7 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Any, Any
     array: Any = p.as_array(x)
     k, axis = operator.index(k), normalize_axis_index(operator.index(axis), array.ndim)
     rows: Any = np.moveaxis(array, axis, -1)
+    p.refuse_complex("tf.topk", array.dtype)
     if not 0 <= k <= rows.shape[-1]:
         raise BadValueError(f"k is {k}, but the axis has {rows.shape[-1]} elements")
     if not k or not rows.size:
