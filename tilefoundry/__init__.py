@@ -38,7 +38,7 @@ from tilefoundry.standard import can_cast, finfo, iinfo, isdtype
 __version__ = VERSION
 __array_api_version__, __array_namespace_info__ = API_VERSIONS[-1], standard.Info
 erf, rsqrt, sigmoid = map(eager.flat, (_elementwise.erf, _elementwise.rsqrt, _elementwise.sigmoid))
-softmax, topk = map(eager.flat, (_reductions.softmax, _selecting.topk))
+softmax, topk = eager.flat(_reductions.softmax), eager.flat(_selecting.topk)
 gmem, smem, rmem = Storage.GMEM, Storage.SMEM, Storage.RMEM
 __all__ = [
     "Array",
