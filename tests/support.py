@@ -122,17 +122,23 @@ def check_call(jitted, function, *arguments, ulps=0):
     return actual, expected
 
 
-def check(function, backend, *arguments, ulps=0):
-    return check_call(tf.jit(function, backend=backend), function, *arguments, ulps=ulps)
+def check(function, backend, *arguments, ulps=0, strict=False):
+    jitted = tf.jit(function, backend=backend, strict=strict)
+    return check_call(jitted, function, *arguments, ulps=ulps)
 
 
-def check_cases(cases, backend, *arguments, ulps=0):
+def check_cases(cases, backend, *arguments, ulps=0, strict=False):
     """Each line of `cases` is an expression over `x`, `y` and `z`. They share one compile."""
     lines = cases.strip().splitlines() if isinstance(cases, str) else cases
     items = "".join(f"  {line.strip()!r}: ({line.strip()}),\n" for line in lines)
     names = {"np": np, "tf": tf}
     exec(f"def cases({', '.join('xyz'[: len(arguments)])}):\n return {{\n{items} }}", names)
-    return check(names["cases"], backend, *arguments, ulps=ulps)
+    return check(names["cases"], backend, *arguments, ulps=ulps, strict=strict)
+
+
+def check_compiled(cases, backend, *arguments, ulps=0):
+    """`check_cases`, where a fallback is a failure."""
+    return check_cases(cases, backend, *arguments, ulps=ulps, strict=True)
 
 
 def check_error(function, *arguments):

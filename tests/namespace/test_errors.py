@@ -30,7 +30,7 @@ BAD = """
     np.array([x[0], x[0, :2]]) | bool(x) | float(x) | np.roll(x, 1, 2) | np.full(3, x[0])
 """
 LATER = """
-    x[y[:, 0] > 0] | x[[]] | x[y > 0] | np.cumsum(x) | x.cumsum() | np.sort(x) | x.argsort()
+    x[y[:, 0] > 0] | x[[]] | x[y > 0] | np.cumsum(x) | x.cumsum()
     np.add.accumulate(x) | np.linalg.inv(x) | np.arcsin(x * 1j) | x.astype(str) | x[[]] = 1
 """
 
