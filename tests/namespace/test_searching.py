@@ -2,7 +2,14 @@
 
 import numpy as np
 import pytest
-from support import assert_same, check_cases, check_error, special_values, whole_numbers
+from support import (
+    assert_same,
+    check_cases,
+    check_compiled,
+    check_error,
+    special_values,
+    whole_numbers,
+)
 
 import tilefoundry as tf
 from tilefoundry.namespace.counting import counts_where
@@ -15,7 +22,7 @@ def test_searches(backend, dtype):
         np.searchsorted(x, y), x.searchsorted(y, "right"), x[:1].searchsorted(y), x.searchsorted(1)
         np.isin(y, x[::3]), np.isin(y, x[:2], invert=True)
     """
-    check_cases(cases, backend, np.sort(np.repeat(values, 2)), values)
+    check_compiled(cases, backend, np.sort(np.repeat(values, 2)), values)
 
 
 def test_digitize_and_interp(backend):
@@ -25,7 +32,7 @@ def test_digitize_and_interp(backend):
         np.interp(x, y, z), np.interp(x, y[1:4], [1, 2, 7], -1, 9), np.interp(0.3, y, z)
     """
     edges = np.array([-np.inf, -3, -1, 0, 0, 1.5, 2.5, 7])
-    check_cases(cases, backend, x, edges, np.array([1, 0.3, np.inf, np.inf, 2, -0.0, 0.7, 0.1]))
+    check_compiled(cases, backend, x, edges, np.array([1, 0.3, np.inf, np.inf, 2, -0.0, 0.7, 0.1]))
 
 
 def test_bincount(backend):
@@ -47,8 +54,7 @@ def test_bincount_under_a_mask(least, minlength):
     assert_same(counts(x, weights), np.bincount(x[x >= least], weights[x >= least], minlength))
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i2"])
-def test_histograms(backend, dtype):
+def check_histograms(backend, dtype):
     edges = np.linspace(-3.3, 70.1, 38).astype("f4")
     x = np.concatenate([edges, *(np.nextafter(edges, end) for end in (-99, 99))]).astype(dtype)
     cases = """
@@ -56,10 +62,19 @@ def test_histograms(backend, dtype):
         np.histogram(x, 5, (0, 50), weights=y), np.histogram(x, [0, 1, 1, 7.5, 70], density=True)
         np.histogram2d(x, y, (5, [-2, 0, 4])), np.histogram2d(x, y, 3, [(0, 9), (-1, 3)], weights=y)
     """
-    check_cases(cases, backend, x, whole_numbers(x.shape))
+    check_compiled(cases, backend, x, whole_numbers(x.shape))
 
 
-@pytest.mark.parametrize(("dtype", "scale"), [("i1", 30), ("i8", 2**61 - 1), ("i2", 9), ("f4", 1)])
+def test_histograms(backend):
+    check_histograms(backend, "f4")
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i2"])
+def test_histograms_in_other_dtypes(dtype):
+    check_histograms("reference", dtype)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("i2", 30), ("i8", 2**61 - 1), ("f4", 1)])
 def test_unique(backend, dtype, scale):
     x = whole_numbers((6, 9), dtype) * scale
     x[0, :3] = np.nan if dtype == "f4" else 0

@@ -7,6 +7,7 @@ from support import (
     assert_same,
     check,
     check_cases,
+    check_compiled,
     check_error,
     nvrtc_or_skip,
     special_values,
@@ -32,14 +33,14 @@ def short_runs(monkeypatch):
 @pytest.mark.parametrize("dtype", ["?", "i8", "f2", "f8"])
 def test_stable_sorts(backend, short_runs, dtype):
     cases = "np.sort(x, stable=True), x.argsort(kind='stable'), np.sort(x[:, ::-9], 0, 'stable')"
-    check_cases(cases, backend, awkward((3, 103), dtype))
+    check_compiled(cases, backend, awkward((3, 103), dtype))
 
 
 @pytest.mark.parametrize("dtype", ["i1", "f4"])
 def test_radix_sorts(backend, monkeypatch, dtype):
     monkeypatch.setattr(expand, "_LEAST_RADIX_LENGTH", 0)
     monkeypatch.setattr(expand, "_LEAST_RADIX_SIZE_PER_BYTE", 0)
-    check_cases(
+    check_compiled(
         "np.sort(x, stable=True), x.argsort(stable=True)", backend, awkward((2, 300), dtype)
     )
 
@@ -50,12 +51,14 @@ def test_sorts_along_any_axis(backend):
         np.partition(x, 2)[..., 2], x.argpartition([1, -1], 1)[:, 1], x[:1].argsort(0)
         np.lexsort((x, x // 300)), np.lexsort(x[0] % 3), np.sort(x.T).ravel('K')
     """
-    check_cases(cases, backend, np.random.default_rng(0).permutation(1200).reshape(4, 6, 50) * 1.0)
+    check_compiled(
+        cases, backend, np.random.default_rng(0).permutation(1200).reshape(4, 6, 50) * 1.0
+    )
 
 
 def test_ties_and_partitions_are_numpys_on_the_cpu():
     cases = "np.sort(x), x.argsort(), np.partition(x, 70), x.argpartition((3, 200)), x.T.argsort()"
-    check_cases(cases, "cpu", awkward((3, 700), "f4"))
+    check_compiled(cases, "cpu", awkward((3, 700), "f4"))
 
 
 def test_sorting_in_place(backend):
@@ -94,13 +97,13 @@ def test_quantiles(backend, dtype):
         np.nanmedian(x, 2), np.percentile(x[0], 100)
         np.quantile(x, [[0.2], [0.9]], 0, keepdims=True)
     """
-    check_cases(cases, backend, x)
+    check_compiled(cases, backend, x)
 
 
 def test_networks_of_every_length():
     x = np.random.default_rng(0).random((200, 32))
     cases = [f"np.quantile(x[:, :{n}], np.linspace(0, 1, {n}), 1)" for n in range(1, 33)]
-    check_cases(cases, "reference", x)
+    check_compiled(cases, "reference", x)
 
 
 @pytest.mark.parametrize("largest", [True, False])

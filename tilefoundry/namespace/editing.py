@@ -55,7 +55,8 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 @derived(np.insert, only_moves=True)
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     (array, axis), places = _with_axis(arr, axis), _positions(obj)
-    length, new = array.shape[axis], np.array(p.converted(values, array.dtype), ndmin=array.ndim)
+    new: Any = p.converted(values, array.dtype)
+    length, new = array.shape[axis], new[(*[None] * (array.ndim - new.ndim), ...)]
     if type(places) is slice or np.asarray(places).dtype.kind not in "iu" or new.ndim > array.ndim:
         raise Unhandled("called so")
     new = new if np.ndim(places) else np.moveaxis(new, 0, axis)

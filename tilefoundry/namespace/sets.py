@@ -8,7 +8,7 @@ import numpy as np
 from tilefoundry._jit.dtypes import I64, U64
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.counting import tally, trusted
-from tilefoundry.namespace.creation import counting, full
+from tilefoundry.namespace.creation import asarray, counting, full
 from tilefoundry.namespace.derived import Unhandled, derived, numeric
 from tilefoundry.namespace.scattering import scatter
 from tilefoundry.namespace.searching import looked_up, searchsorted
@@ -129,4 +129,4 @@ def isin(
     else:
         members = sort(members)
         found = looked_up(members, searchsorted(members, values)) == values
-    return np.array(~found if invert else found, order="C")
+    return asarray(~found if invert else found, order="C")
