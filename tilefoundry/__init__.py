@@ -32,12 +32,13 @@ from tilefoundry.mesh.units import Mesh
 from tilefoundry.mesh.when import when
 from tilefoundry.namespace import elementwise as _elementwise
 from tilefoundry.namespace import reductions as _reductions
+from tilefoundry.namespace import selecting as _selecting
 from tilefoundry.standard import can_cast, finfo, iinfo, isdtype
 
 __version__ = VERSION
 __array_api_version__, __array_namespace_info__ = API_VERSIONS[-1], standard.Info
 erf, rsqrt, sigmoid = map(eager.flat, (_elementwise.erf, _elementwise.rsqrt, _elementwise.sigmoid))
-softmax = eager.flat(_reductions.softmax)
+softmax, topk = eager.flat(_reductions.softmax), eager.flat(_selecting.topk)
 gmem, smem, rmem = Storage.GMEM, Storage.SMEM, Storage.RMEM
 __all__ = [
     "Array",
@@ -81,6 +82,7 @@ __all__ = [
     "smem",
     "softmax",
     "tiles",
+    "topk",
     "when",
 ]
 
