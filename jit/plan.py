@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -50,6 +51,11 @@ class Launch:
         return tuple(self.placed.arguments.by_source)
 
     @property
+    def starts(self) -> tuple[int, ...]:
+        """How many bytes into each operand its argument points."""
+        return tuple(self.placed.arguments.start(x) * x.dtype.itemsize for x in self.operands)
+
+    @property
     def shared_bytes(self) -> int:
         return self.kernel.shared_bytes
 
@@ -87,6 +93,10 @@ class LibraryCall:
     @property
     def operands(self) -> tuple[Node, ...]:
         return (*(memory_of(strided_base(x)) for x in self.node.inputs), self.node)
+
+    @property
+    def starts(self) -> tuple[int, ...]:
+        return (0,) * len(self.operands)
 
     def __str__(self) -> str:
         shapes = " and ".join(str(x.shape) for x in self.node.inputs)
@@ -202,10 +212,13 @@ class _UnplacedError(Exception):
 def _steps(
     parts: Iterable[Segment | Repeated], name: str, target: Target, counters: tuple[Var, ...] = ()
 ) -> Iterator[Step]:
+    symbol = "tf_" + re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:64]
+    kernels: dict[Hashable, ir.Kernel] = {}
+
     def launch(placed: Placed) -> Launch:
-        symbol = "tf_" + re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:64]
-        kernel = lower(symbol, _dumped("placed", placed), target, counters)
-        return Launch(placed, _dumped("lowered", kernel), target)
+        if (form := _dumped("placed", placed).form()) not in kernels:
+            kernels[form] = _dumped("lowered", lower(symbol, placed, target, counters))
+        return Launch(placed, kernels[form], target)
 
     for part in parts:
         if isinstance(part, Repeated):
@@ -217,12 +230,23 @@ def _steps(
             except UnplaceableError as error:
                 raise _UnplacedError(part.region, str(error)) from None
         else:
-            for step in fuse(part.exported, part.is_given):
+            for step in _narrowed(fuse(part.exported, part.is_given), target):
                 yield from (
                     map(launch, place(step, target))
                     if isinstance(step, Group)
                     else [LibraryCall(step)]
                 )
+
+
+def _narrowed(steps: list[Group | Node], target: Target) -> list[Group | Node]:
+    """Groups from one line of an unrolled loop mostly differ in their offsets alone."""
+    alike = defaultdict(list)
+    for group in steps:
+        if isinstance(group, Group) and not (group.product or group.scatter):
+            alike[group.axes, *(root.location for root in group.roots)].append(group)
+    for group in (group for groups in alike.values() if len(groups) > 3 for group in groups):
+        group.narrow(target.vector_bytes if target.is_gpu else 1)
+    return steps
 
 
 def _dumped(title: str, stage: Stage) -> Stage:

@@ -61,7 +61,8 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
                 yield from (f"    {line}" for line in body)
                 continue
             runner = next(kernels) if isinstance(step, Launch) else _library_runner(step, counters)
-            arguments = ("stream", *(where[x] for x in step.operands), *counters)
+            pairs = zip(step.operands, step.starts, strict=True)
+            arguments = ("stream", *(where[x] + f" + {n}" * bool(n) for x, n in pairs), *counters)
             yield f"{names.name(runner)}({', '.join(arguments)})"
 
     lines = list(calls(plan.steps, ()))

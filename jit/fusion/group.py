@@ -1,10 +1,11 @@
 """The nodes of one kernel, and the loop nest that they share."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from math import prod
 
 from tilefoundry._jit.dtypes import Shape
-from tilefoundry._jit.graph.node import Kind, Node
+from tilefoundry._jit.graph.node import Kind, Node, memory_of
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, Expr, Guard, Index, Var, variables
 
@@ -71,6 +72,7 @@ class Group:
     product: Node | None = None  # a tiled one, of which the rest is the epilogue
     scanned: tuple[Var, int] | None = None  # the axis along which its scans run, and their chunk
     scatter: Node | None = None  # its one root, if that may store an element several times
+    frames: dict[Node, range] = field(default_factory=dict)  # the part of a memory that it gets
 
     @classmethod
     def over(cls, shape: Shape, lead: int) -> "Group":
@@ -163,6 +165,17 @@ class Group:
         if node.kind is Kind.REDUCE:
             at = operand_index(node, at, self.column)
         return node.operands(at)
+
+    def narrow(self, alignment: int) -> None:
+        """Takes only what it uses of each memory, so that `x[3]` and `x[4]` make one kernel."""
+        ends, whole = defaultdict[Node, list[int]](list), set(map(memory_of, self.gathered))
+        for node, address in self.traffic():
+            ends[memory_of(node)] += address.lo, address.hi
+        for memory in ends.keys() - whole:
+            step = max(1, alignment // memory.dtype.itemsize)
+            start, stop = min(ends[memory]) // step * step, max(ends[memory]) + 1
+            if start >= 0 and stop <= memory.size:
+                self.frames[memory] = range(start, stop)
 
     def traffic(self) -> list[tuple[Node, Expr]]:
         """Each store, then each load, with its address."""

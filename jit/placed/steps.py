@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tilefoundry._jit.errors import Location
-from tilefoundry._jit.graph.node import Kind, Node, Parameter, Store, listing, memory_of
+from tilefoundry._jit.graph.node import Kind, Node, Parameter, Store, listing, memory_of, ordered
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.fragments import operand_placements
 from tilefoundry._jit.layouts.index import Guard, Index, Var
@@ -22,6 +22,7 @@ from tilefoundry._jit.placed.windows import Window
 class Arguments:
     """A kernel's own parameters, by the node of the whole graph whose memory or value each is."""
 
+    frames: dict[Node, range] = field(default_factory=dict)  # where it gets only a part
     by_source: dict[Node, Node] = field(default_factory=dict)
     _own: set[Node] = field(default_factory=set)
 
@@ -30,12 +31,17 @@ class Arguments:
         if source not in self.by_source and source not in self._own:
             skew = source.detail.skew if source.kind is Kind.BUFFER else 0
             detail = Parameter(len(self.by_source), skew)
+            size = len(self.frames.get(source, range(source.size)))
             kind, shape = (
-                (Kind.SCALAR, ()) if source.kind is Kind.SCALAR else (Kind.BUFFER, (source.size,))
+                (Kind.SCALAR, ()) if source.kind is Kind.SCALAR else (Kind.BUFFER, (size,))
             )
             self.by_source[source] = Node(kind, (), shape, source.dtype, detail)
             self._own.add(self.by_source[source])
         return self.by_source.get(source, source)
+
+    def start(self, node: Node) -> int:
+        """The element of that memory at which the parameter points."""
+        return self.frames.get(memory_of(node), range(0)).start
 
 
 class Home(NamedTuple):
@@ -216,6 +222,26 @@ class Placed:
                 result = self.homes[step.result].placement
                 placements += operand_placements(step.mma, result, step.terms[0][0].shape)
         return list(dict.fromkeys(placements + [home.placement for home in self.homes.values()]))
+
+    def form(self) -> Hashable:
+        """Equal for those that lower to the same kernel."""
+        if self.by_hand or not all(isinstance(step, Sweep | Reduce) for step in self.steps):
+            return object()
+        writes = [w for step in self.steps if isinstance(step, Sweep) for w in step.writes]
+        own = list(self.arguments.by_source.values())
+        nodes = ordered([*own, *self.homes, *(x for w in writes for x in (w.memory, *w.operands))])
+        numbers = {node: number for number, node in enumerate(nodes)}
+
+        def described(part: Any) -> Hashable:
+            if isinstance(part, tuple) and not isinstance(part, Store | Location):
+                return tuple(map(described, part))
+            return numbers[part] if type(part) is Node else part
+
+        values = tuple(
+            (n.kind, n.shape, n.dtype, n.detail, n.inputs and n.location, n.inputs) for n in nodes
+        )
+        fills = tuple(map(self.arguments.of, self.fills))
+        return self.mesh, described((values, self.steps, tuple(self.homes.items()), fills))
 
     def __str__(self) -> str:
         lines, values = [f"{self.schedule} on {self.mesh}"], []

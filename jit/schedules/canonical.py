@@ -39,7 +39,7 @@ class Canonical:
         self.scanned = [
             i for i, axes in enumerate(dims) if group.scanned and axes == group.scanned[:1]
         ]
-        self.arguments = tile.arguments if tile else Arguments()
+        self.arguments = tile.arguments if tile else Arguments(group.frames)
         self._group, self._homes, self._tile = group, dict[Node, Home](), tile
         self._flat: dict[Var, Expr] = dict(tile.positions) if tile else {}
         for axes, position in zip(dims, ix.identity(self.shape), strict=False):
@@ -50,7 +50,9 @@ class Canonical:
         values: dict[tuple[Node, Index], Node] = {}
         for node, indices in group.loaded.items():
             for at in indices:
-                (address,), shape = self._flattened(ix.address(at, node.shape))
+                (address,), shape = self._flattened(
+                    ix.address(at, node.shape) - self.arguments.start(node)
+                )
                 values[node, at] = build.view(self.arguments.of(node), shape, (address,))
         for node, indices in reversed(group.computed.items()):
             with originating(node.origin):
@@ -68,7 +70,8 @@ class Canonical:
     def _write(self, root: Node, at: Index, values: dict[tuple[Node, Index], Node]) -> Write:
         is_update = root.kind is Kind.UPDATE
         operands = [values[source, at] for source in (root.inputs[1:] if is_update else [root])]
-        (address, *guard), shape = self._flattened(store_address(root, at), *store_guard(root, at))
+        address = store_address(root, at) - self.arguments.start(root)
+        (address, *guard), shape = self._flattened(address, *store_guard(root, at))
         shape = np.broadcast_shapes(shape, *(operand.shape for operand in operands))
         store = Store(address, tuple(guard))
         if is_update:

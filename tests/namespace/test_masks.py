@@ -17,6 +17,7 @@ FUSED = """
     i, j = np.where(k); return x[i, j], x[i - 1, 0, 1:], np.take(x[0, :, 0], j), x[:2, j]
     x[x < 0] *= -1; x[k] += x[k] * 2; x[~m] = x[~m] - 1; x[:, k[0]] = x[0, 0]; x[k] = 5
     i, j = np.nonzero(k); x[i, j] = x[i, j] + 1; np.add.at(x[0], j, x[i, j]); x[j // 2, 0, 0] = i
+    i, j = np.nonzero(k); return np.bincount(j, x[i, j, 0], 7), np.bincount(i, minlength=6)
     x[m] = x[: 3] + 1; x[k & ~k] = x[k & ~k]
 """
 SETTLED = """
@@ -40,7 +41,7 @@ def function_of(line):
     return names["case"]
 
 
-@pytest.mark.parametrize("line", FUSED.strip().splitlines(), ids=range(10))
+@pytest.mark.parametrize("line", FUSED.strip().splitlines(), ids=range(11))
 def test_new_sizes_need_no_new_kernels(backend, line):
     function = function_of(line)
     jitted = tf.jit(function, backend=backend, strict=True)

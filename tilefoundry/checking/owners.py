@@ -50,9 +50,9 @@ class Witness(Simulator):
         return [partial(self._run, launch) for launch in launches]
 
     def _run(self, launch: Launch, stream: int, *arguments: Any) -> None:
-        for memory, address in zip(launch.operands, arguments, strict=False):
-            if address in self.takers:
-                self.takers[address][id(launch)] = launch, memory
+        for memory, address, start in zip(launch.operands, arguments, launch.starts, strict=False):
+            if address - start in self.takers:
+                self.takers[address - start][id(launch)] = launch, memory
         simulate(_Observer(self, launch, arguments), stream, *arguments)
 
     def owner(self, address: int, offset: int) -> Owner | None:
@@ -69,6 +69,7 @@ class _Observer(Observer):
         super().__init__(launch.kernel)
         self.witness, self.launch = witness, launch
         self.addresses = dict(zip(launch.kernel.arguments, arguments, strict=True))
+        self.starts = dict(zip(launch.kernel.arguments, launch.starts, strict=False))
 
     def found(self, hazard: Hazard) -> None:
         faults, (what, times, buffer, element, unit, location) = self.witness.faults, hazard
@@ -83,8 +84,9 @@ class _Observer(Observer):
     def stored(
         self, buffer: ir.Buffer, location: Location | None, offsets: NDArray, units: NDArray
     ) -> None:
-        witness = self.witness
-        if (writers := witness.writers.get(self.addresses[buffer])) is not None:
+        witness, start = self.witness, self.starts[buffer]
+        if (writers := witness.writers.get(self.addresses[buffer] - start)) is not None:
+            offsets = offsets + start // buffer.dtype.itemsize
             writers[0, offsets], writers[1, offsets] = len(witness.stores), units
             witness.stores.append((self.launch, location))
 
@@ -123,7 +125,9 @@ def _intended(launch: Launch, memory: Node, offset: int) -> Iterator[Owner]:
         for trip in product(*(range(var.hi, var.lo - 1, -1) for var in trips)):
             given = {var.name: at for var, at in zip(trips, trip, strict=True)}
             address, *guard = (over(expr, placement.shape, given) for expr in exprs)
-            hits = np.broadcast_to(address == offset, placement.shape)
+            hits = np.broadcast_to(
+                address + placed.arguments.start(memory) == offset, placement.shape
+            )
             for condition in guard:
                 hits = hits & (condition >= 0)
             if hits.any():

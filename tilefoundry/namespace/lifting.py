@@ -16,6 +16,7 @@ from tilefoundry._jit.errors import BadValueError
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace import scattering
+from tilefoundry.namespace.counting import counts_where
 from tilefoundry.namespace.derived import Unhandled
 from tilefoundry.namespace.elementwise import select
 from tilefoundry.namespace.fallback import LackingError
@@ -233,6 +234,14 @@ def _product(function: Any, a: Any, b: Any) -> Any:
             _filled(theirs, theirs.exists([0]), 0),
         )
     return ragged(DISPATCH[function](_full(a), _full(b)), extents)
+
+
+@_rule(np.bincount)
+def _bincount(function: Any, x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    ours = _ragged(x)
+    if x.ndim != 1 or (weights is not None and not _same(_ragged(weights).extents, ours.extents)):
+        raise UnalignedError
+    return counts_where(ours.full, _full(weights), minlength, ours.exists())
 
 
 @_rule(np.outer)

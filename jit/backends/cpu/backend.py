@@ -105,4 +105,6 @@ class Cpu(OnHost):
         self.target = target_named("cpu")
 
     def load(self, launches: Sequence[Launch]) -> list[Runner]:
-        return [_runner(launch.kernel) for launch in launches]
+        distinct = {id(launch.kernel): launch.kernel for launch in launches}
+        runners = {key: _runner(kernel) for key, kernel in distinct.items()}
+        return [runners[id(launch.kernel)] for launch in launches]

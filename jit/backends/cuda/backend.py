@@ -71,7 +71,8 @@ class Cuda:
         self.target = target_of(self.device)
 
     def load(self, launches: Sequence[Launch]) -> list[Runner]:
-        distinct = {launch.source: launch for launch in launches}
+        printed = {id(launch.kernel): launch for launch in launches}
+        distinct = {launch.source: launch for launch in printed.values()}
         if len(distinct) > 1:
             with ThreadPoolExecutor() as pool:
                 cubins = list(pool.map(cubin_of, distinct.values()))
@@ -90,7 +91,7 @@ class Cuda:
                     kernel.shared_bytes,
                     [_encoded(tensor, kernel) for tensor in kernel.maps],
                 )
-        return [runners[launch.source] for launch in launches]
+        return [runners[printed[id(launch.kernel)].source] for launch in launches]
 
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
         address = self.device.allocate(nbytes, stream)
