@@ -1,6 +1,17 @@
 """Ordinary NumPy programs from several fields, written with no thought for the tracer."""
 
-from . import clustering, finance, images, linear_algebra, networks, particles, pde, signals, stats
+from . import (
+    clustering,
+    finance,
+    images,
+    linear_algebra,
+    networks,
+    particles,
+    pde,
+    sequences,
+    signals,
+    stats,
+)
 from .registry import PROGRAMS, assert_close
 
 __all__ = [
@@ -13,6 +24,7 @@ __all__ = [
     "networks",
     "particles",
     "pde",
+    "sequences",
     "signals",
     "stats",
 ]
