@@ -1,0 +1,47 @@
+"""Runs loops over single elements and short slices as machine code, with NumPy's results.
+
+`lifting.py` rewrites a function so that each loop first asks its `Nest`. That translates the loop
+for the types at hand (`statements.py`), compiles it and runs it. A run that meets anything on which
+Python might differ undoes its writes, and the original loop runs instead.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
+from typing import Any
+
+from tilefoundry.elements.lifting import Rewrite, lifted, rewrite_of
+from tilefoundry.elements.ranks import survey
+from tilefoundry.elements.screening import users_function
+
+__all__ = ["Compiled", "compiled", "loops_over_elements"]
+
+
+class Compiled:
+    """Behaves as the function does, whatever the arguments."""
+
+    def __init__(self, function: Callable[..., Any], rewrite: Rewrite) -> None:
+        update_wrapper(self, function, updated=())
+        self._function, self._rewrite = function, rewrite
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return lifted(self._function)(*args, **kwargs)
+
+    def describe(self) -> list[str]:
+        """A sentence for each loop. Types are known only once a call has reached it."""
+        return list(self._rewrite.describe())
+
+
+def loops_over_elements(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> bool:
+    """Whether its innermost loops, and its helpers', seem to work on single elements alone."""
+    verdicts = survey(function, args, kwargs).verdicts if users_function(function) else []
+    return bool(verdicts) and all(verdicts)
+
+
+def compiled(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Compiled | None:
+    """None if its code shows that no loop can translate. Nothing is run or compiled yet."""
+    rewrite = rewrite_of(function, args, kwargs)
+    return Compiled(function, rewrite) if rewrite else None
