@@ -4,8 +4,9 @@ import ast
 import inspect
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,8 @@ class Frame:
 class Expressions(ABC):
     frame: Frame
 
-    def __init__(self, inputs: Inputs, flow: Flow) -> None:
+    def __init__(self, inputs: Inputs, flow: Flow, shared: Collection[str]) -> None:
+        self.shared = shared  # what the nest assigns that other code could see
         self.inputs, self.flow, self.c, self.variables = inputs, flow, flow.c, flow.variables
         self.memory = Memory(self.c, inputs, self.variables.owners)
         self.arrays = Arrays(self.c, self.memory)
@@ -81,9 +83,12 @@ class Expressions(ABC):
     def test(self, node: ast.expr) -> str:
         """Its truth, whatever the types of the operands of `and` and `or`."""
         if isinstance(node, ast.BoolOp):
-            parts = [lambda part=part: scalar(bool, self.test(part)) for part in node.values]
+            parts = [partial(self._flag, part) for part in node.values]
             return truth(self.c, self._first(parts, isinstance(node.op, ast.Or)))
         return truth(self.c, self.value(node))
+
+    def _flag(self, node: ast.expr) -> Value:
+        return scalar(bool, self.test(node))
 
     def value(self, node: ast.expr) -> Value:
         match node:
@@ -102,7 +107,7 @@ class Expressions(ABC):
             case ast.BinOp(left, op, right):
                 return self.operate(op, self.value(left), self.value(right))
             case ast.BoolOp(op, parts):
-                thunks = [lambda part=part: self.value(part) for part in parts]
+                thunks = [partial(self.value, part) for part in parts]
                 return self._first(thunks, isinstance(op, ast.Or))
             case ast.Compare(left, ops, rights):
                 return self._chain(self.value(left), ops, rights)
@@ -110,7 +115,7 @@ class Expressions(ABC):
                 sides = (lambda: self.settled(a)), (lambda: self.settled(b))
                 return self.flow.choice(self.test(test), *sides)
             case ast.Attribute(owner, name):
-                return self._attribute(self.value(owner), name)
+                return self.attribute(self.value(owner), name)
             case ast.Subscript(owner, index):
                 return self.item(self.settled(owner), self.indices(index))
             case ast.Call():
@@ -149,8 +154,12 @@ class Expressions(ABC):
             return self._constant(function(*map(self.inputs.same, texts)))
         return library.operator_on(self.arrays, function, *operands)
 
-    def _attribute(self, owner: Value, name: str) -> Value:
+    def attribute(self, owner: Value, name: str) -> Value:
         if isinstance(owner, Known):
+            if (owner, name) in self.inputs.stored:
+                return self.variables.read((owner, name))
+            if name in self.shared and inspect.ismodule(owner.value):
+                raise Untranslatable("a global of the loop that is read through its module")
             return self.inputs.attribute(owner, name)
         return library.attribute(self.arrays, owner, name)
 
@@ -169,9 +178,9 @@ class Expressions(ABC):
         start, stop, step = (None if x == NONE else integer(self.c, x) for x in values)
         return Slice(start, stop, step or "1")
 
-    def listed_rows(self, indices: Sequence[Index]) -> View | None:
+    def listed_rows(self, array: View, indices: Sequence[Index]) -> View | None:
         """The rows that `a[rows]` or `a[rows, :]` picks, if the index has that form."""
-        if not indices or any(index != Slice() for index in indices[1:]):
+        if not 0 < len(indices) <= len(array.shape) or any(i != Slice() for i in indices[1:]):
             return None
         if isinstance(rows := indices[0], Items):
             numbers = tuple(scalar(int, integer(self.c, row)) for row in rows.values)
@@ -180,7 +189,7 @@ class Expressions(ABC):
 
     def item(self, owner: Value, indices: Sequence[Index]) -> Value:
         if isinstance(owner, View):
-            if len(indices) <= len(owner.shape) and (rows := self.listed_rows(indices)):
+            if rows := self.listed_rows(owner, indices):
                 return self.arrays.gather(owner, rows)
             return self.arrays.value(self.arrays.select(owner, indices))
         match owner, indices:
@@ -214,7 +223,7 @@ class Expressions(ABC):
                 callee: Value = self.inputs.constant(library.METHODS[name])
                 args.append(owner)
             else:
-                callee = self._attribute(owner, name)
+                callee = self.attribute(owner, name)
         else:
             callee = self.value(node.func)
         if not isinstance(callee, Known) or any(k.arg is None for k in node.keywords):

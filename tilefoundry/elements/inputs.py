@@ -1,9 +1,8 @@
 """What a loop reads from Python. Numbers and arrays are arguments, and all else is guarded."""
 
 import inspect
-from collections import namedtuple
 from collections.abc import Hashable
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,11 @@ from tilefoundry.elements.values import (
     scalar,
     size,
 )
+from tilefoundry.tracing import trust
 
 UNBOUND = object()
 _MOST_ITEMS = 32
-_FIELD = type(namedtuple("_", "x").x)
+_FIELD = type(vars(Case)["kind"])
 _PLAIN_DESCRIPTORS = (FunctionType, staticmethod, MemberDescriptorType, _FIELD)
 # Where an ndarray keeps its pointers, as NumPy's C API fixes them.
 _DATA, _SHAPE, _STRIDES = (object.__basicsize__ + offset for offset in (0, 16, 24))
@@ -43,6 +43,8 @@ class Inputs:
         self.arrays: list[tuple[str, View, bool]] = []  # with its source, and if it is writable
         self.sizes: list[str] = []  # what the lengths of slices are likely to follow from
         self.lists_read: set[str] = set()
+        self.stored: dict[tuple[Known, str], None] = {}  # attributes that the nest assigns
+        self._objects: dict[int, Known] = {}
         self._found: dict[Hashable, Any] = {}
 
     def require(self, condition: str) -> None:
@@ -149,7 +151,29 @@ class Inputs:
                 return self._array(source, value)
         if kind is tuple and len(value) <= _MOST_ITEMS:
             return self.items(Known(value, source))
-        return Known(value, source)
+        if kind in (str, object) or (callable(value) and not trust.is_users(kind)):
+            return Known(value, source)
+        known = self._objects.setdefault(id(value), Known(value, source))
+        if known.source != source:  # one name for each, so that all see a store to an attribute
+            self.require(f"{source} is {known.source}")
+        return known
+
+    def require_unaliased(self, source: str) -> None:
+        alike = next(type(x.value) for x in self._objects.values() if x.source == source)
+        for other in self._objects.values():
+            if other.source != source and type(other.value) is alike:
+                self.require(f"{source} is not {other.source}")
+
+    def note_store(self, known: Known, name: str) -> None:
+        kind = type(known.value)
+        is_slot = type(getattr(kind, name, None)) is MemberDescriptorType
+        is_plain = trust.is_users(kind) or kind is SimpleNamespace
+        if not is_plain or isinstance(known.value, type | ModuleType | tuple):
+            raise Untranslatable("an assignment to an attribute of this object")
+        has_it = is_slot or name in getattr(known.value, "__dict__", ())
+        if not has_it or isinstance(kind.__setattr__, FunctionType):
+            raise Untranslatable("an assignment to a new or computed attribute")
+        self.stored[known, name] = None
 
     def _array(self, source: str, value: Any) -> View:
         c, kind, axes = self.code, value.dtype.type, range(value.ndim)

@@ -49,7 +49,7 @@ _RULES: dict[Any, Callable[..., Value]] = {}
 METHODS: dict[str, Any] = {
     name: getattr(np, name)
     for name in ("sum", "prod", "mean", "max", "min", "any", "all", "argmax", "argmin", "dot")
-} | {"copy": np.copy, "astype": np.astype}
+} | {"clip": np.clip, "copy": np.copy, "astype": np.astype}
 
 
 def rule_for(function: Any) -> Callable[..., Value] | None:
@@ -81,9 +81,20 @@ def operator_on(a: Arrays, function: Callable[..., Any], *operands: Value) -> Va
     return _ufunc(UFUNC_OF[function], a, *operands)
 
 
-def _ufunc(ufunc: np.ufunc, a: Arrays, /, *operands: Value) -> Value:
+def _ufunc(ufunc: np.ufunc, a: Arrays, /, *operands: Value, out: Value = NONE) -> Value:
     limit = _MOST_FOR_LIBM if ufunc.__name__ in LIBM else MOST_ELEMENTS
-    return a.map(partial(apply, a.c, ufunc), *operands, limit=limit)
+    result = a.map(partial(apply, a.c, ufunc), *operands, limit=limit)
+    return result if out == NONE else write_out(a, out, result)
+
+
+def write_out(a: Arrays, out: Value, result: Value) -> View:
+    """As a ufunc writes to its `out`."""
+    if not isinstance(out, View) or not isinstance(result, Array):
+        raise Untranslatable("this update in place")
+    if not np.can_cast(result.kind, out.kind, "same_kind"):
+        raise Untranslatable("an update in place that changes the dtype")
+    a.assign(out, result)
+    return out
 
 
 def attribute(a: Arrays, value: Value, name: str) -> Value:
@@ -148,7 +159,7 @@ def extreme(function: Any, a: Arrays, first: Value, /, *rest: Value) -> Value:
 
     if not (candidates := (first, *rest) if rest else items(a, first)):
         raise Untranslatable("an empty tuple")
-    return reduce(better, map(numeric, candidates))
+    return numeric(reduce(better, candidates))
 
 
 @_rule(*(kind for kind in KINDS if family(kind) != "c"))
@@ -247,6 +258,23 @@ def _where(a: Arrays, condition: Value, x: Value, y: Value, /) -> Value:
     return a.map(chosen, condition, x, y)
 
 
+@_rule(np.clip)
+def _clip(a: Arrays, x: Value, low: Value, high: Value, /) -> Value:
+    c = a.c
+
+    def clipped(x: Case, *ends: Case) -> Case:
+        kind = asked(np.clip, x.kind, *(end.kind for end in ends))
+        x, low, high = (Case(kind, converted(c, case, kind)) for case in (x, *ends))
+        for ufunc, end in ((np.maximum, low), (np.minimum, high)):
+            if family(kind) == "f":  # which of two zeros it keeps varies with the operands' shapes
+                signs = (apply(c, np.signbit, case).text for case in (x, end))
+                c.check(c.no(c.all(c.feq(x.text, end.text), c.xor(*signs))))
+            x = apply(c, ufunc, x, end)
+        return x
+
+    return a.map(clipped, x, low, high)
+
+
 @_rule(np.copy)
 def _copy(a: Arrays, x: Value, /) -> Value:
     return a.copy(x)
@@ -257,9 +285,13 @@ def _kind(a: Arrays, dtype: Value, default: type) -> type:
         return default
     if not isinstance(dtype, Known) or not isinstance(dtype.value, type | str | np.dtype):
         raise Untranslatable("this dtype")
-    found = np.dtype(a.memory.inputs.same(dtype))
-    machine(found.type if found.isnative else object)
-    return found.type
+    try:
+        found = np.dtype(a.memory.inputs.same(dtype))
+    except (TypeError, ValueError):
+        raise Untranslatable("this dtype") from None
+    kind: type = found.type if found.isnative else object
+    machine(kind)
+    return kind
 
 
 @_rule(np.astype)

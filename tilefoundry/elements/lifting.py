@@ -20,6 +20,7 @@ _TRAPS = ("raise", "call", "log")
 _MOST_FUNCTIONS = 1024
 
 _READ = "try:\n    ARGUMENT = NAME\nexcept NAME_ERROR:\n    ARGUMENT = UNBOUND"
+_RUN = "OUT = RUN(ARGUMENTS)\ndel [ARGUMENTS]\nif OUT: pass\nelse:\n    with OUT: pass"
 _WRITE = "if OUT[N] is not UNBOUND:\n    NAME = OUT[N]"
 _RETURN = "if OUT[N] is not UNBOUND:\n    return OUT[N]"
 
@@ -30,7 +31,7 @@ class Rewrite:
     """The new code of a function. Its closure also holds the nests."""
 
     def __init__(self, function: FunctionType, tree: ast.FunctionDef, scope: Scope) -> None:
-        old, self._scope = function.__code__, scope
+        old, self._scope, self._depth = function.__code__, scope, 0
         self.nests: list[Nest] = []
         self.helpers: list[Rewrite] = []
         self._cells = {".UNBOUND": UNBOUND, ".NAME_ERROR": NameError, ".LIFT": lifted}
@@ -39,6 +40,7 @@ class Rewrite:
         self._everything = mentioned(tree)
         tree = deepcopy(tree)
         tree.body = self._block(tree.body, set(), is_guarded=False)
+        del self._scope  # it holds the arguments of a call
         self.code = compile_like(old, tree, self._cells)
         self._closure = [
             CellType(self._cells[name]) if name in self._cells else old.co_freevars.index(name)
@@ -73,17 +75,18 @@ class Rewrite:
     def _statement(self, node: ast.stmt, later: set[str], is_guarded: bool) -> list[ast.stmt]:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             return [node]
-        nest, inside = None, later
+        nest, inside, depth = None, later, self._depth
         if isinstance(node, ast.For | ast.While):
             if may_translate(node, self._scope):
-                nest = Nest(deepcopy(node), later, self._shared)
-            inside = later | exposed([node])
+                nest = Nest(deepcopy(node), later, self._shared, self._depth > 0)
+            inside, self._depth = later | exposed([node]), depth + 1
         elif not isinstance(node, ast.If):
             inside, is_guarded = self._everything, True
         for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
             for field in ("body", "orelse", "finalbody"):
                 if block := getattr(holder, field, None):
                     setattr(holder, field, self._block(block, inside, is_guarded))
+        self._depth = depth
         if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return | ast.Expr):
             self._lift_calls(node)
         return self._try_first(nest, node, is_guarded) if nest else [node]
@@ -107,11 +110,12 @@ class Rewrite:
             for argument, name in zip(arguments, nest.parameters, strict=True)
             for line in _filled(_READ, loop, ARGUMENT=f".{argument}", NAME=name)
         ]
-        text = f"if OUT := RUN({', '.join(arguments)}):\n    pass\nelse:\n    with OUT: pass"
-        (choice,) = _filled(text, loop, RUN=run)
-        assert isinstance(choice, ast.If) and isinstance(fallback := choice.orelse[0], ast.With)
-        fallback.body = [loop]
-        choice.orelse = [loop if is_guarded else fallback]
+        listed = ", ".join(arguments)  # deleted, so that they keep no array alive
+        *call, choice = _filled(_RUN.replace("ARGUMENTS", listed), loop, RUN=run)
+        assert isinstance(choice, ast.If) and isinstance(choice.orelse[0], ast.With)
+        choice.orelse[0].body = [loop]
+        if is_guarded:
+            choice.orelse = [loop]
         choice.body = [
             line
             for n, name in enumerate(nest.wanted)
@@ -119,7 +123,7 @@ class Rewrite:
                 (_RETURN if name == RESULT else _WRITE).replace("[N]", f"[{n}]"), loop, NAME=name
             )
         ]
-        return [*lines, choice]
+        return [*lines, *call, choice]
 
 
 def _filled(template: str, place: ast.stmt, **names: str) -> list[ast.stmt]:

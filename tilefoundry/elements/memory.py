@@ -16,10 +16,12 @@ _BUFFER = 24
 _BUFFERS_FOR_A_SITE = 4
 # The journal is the first buffer. Its budget follows, then a table of the written arrays' spans.
 _BUDGET, _SPANS = 24, 32
-# Bytes that can be copied in the time that Python takes over one store.
-_ENTRY_COST = 256
+# Bytes that can be copied in the time that Python takes over one store, and NumPy over one element.
+_COST_OF_A_STORE, _COST_IN_A_SLICE = 256, 16
+# Past the cache, saving a long slice takes longer than NumPy takes to write it.
+_CACHED_BYTES, _MOST_SAVED = 1 << 21, 1 << 9
 
-# Each store first saves what it overwrites. Once that has cost a share of what saving the whole
+# Each store first saves what it overwrites. Once that has cost as much as saving the whole
 # arrays would, they are saved whole and the journal closes. `remember` gives 1 while it is open.
 RUNTIME = f"""
 def push(buffer: ptr, count: i64) -> ptr:
@@ -44,8 +46,8 @@ def save(journal: ptr, start: ptr, count: i64) -> i1:
     store(at(entry, add(count, 8)), count)
     return True
 
-def remember(journal: ptr, start: ptr, count: i64) -> i64:
-    left = sub(load(at(journal, {_BUDGET}), i64), add(count, {_ENTRY_COST}))
+def remember(journal: ptr, start: ptr, count: i64, cost: i64) -> i64:
+    left = sub(load(at(journal, {_BUDGET}), i64), add(count, cost))
     store(at(journal, {_BUDGET}), left)
     if slt(0, left):
         return select(save(journal, start, count), 1, -1)
@@ -93,7 +95,7 @@ class Memory:
         c.check(c.no(c.eq(start, c.zero("ptr"))))
         return start
 
-    def limit(self, shape: Sequence[str], most: int) -> None:
+    def limit(self, shape: Sequence[str], most: int | str) -> None:
         c = self.c
         count = reduce(c.fmul, (c.sitofp(c.larger(extent, "1"), "f64") for extent in shape))
         c.check(c.fle(count, c.sitofp(most, "f64")), Status.LARGE)
@@ -153,13 +155,14 @@ class Memory:
         shape, count = view.shape, str(size(view.kind))
         if view.strides[-1:] == (count,):
             shape, count = shape[:-1], c.mul(shape[-1], count)
-        with c.block("if rarely(v_open)"), self.each(shape) as index, c.block("if v_open"):
-            self._remember(self.address(view, index), count)
-
-    def _remember(self, start: str, count: str) -> None:
-        state = self.c.let(f"remember(outputs, {start}, {count})")
-        self.c.check(self.c.sle(0, state))
-        self.c.line(f"v_open = {self.c.eq(state, 1)}")
+        cost = _COST_IN_A_SLICE if view.shape else _COST_OF_A_STORE
+        with c.block("if rarely(v_open)"):
+            if view.shape:
+                self.limit(view.shape, "v_most_saved")
+            with self.each(shape) as index, c.block("if v_open"):
+                state = c.let(f"remember(outputs, {self.address(view, index)}, {count}, {cost})")
+                c.check(c.sle(0, state))
+                c.line(f"v_open = {c.eq(state, 1)}")
 
     def open_journal(self) -> None:
         """Runs first, but is emitted last, when the written arrays are known."""
@@ -171,7 +174,10 @@ class Memory:
             c.line(f"store({c.at('outputs', table + 16 * n)}, {c.at(view.data, low)})")
             c.line(f"store({c.at('outputs', table + 16 * n + 8)}, {c.sub(high, low)})")
             total = c.add(total, c.sub(high, low))
-        c.line(f"store({c.at('outputs', _BUDGET)}, {c.lshr(total, 2)})")
+        c.line(f"store({c.at('outputs', _BUDGET)}, {total})")
+        c.line(
+            f"v_most_saved = select(slt({total}, {_CACHED_BYTES}), {MOST_ELEMENTS}, {_MOST_SAVED})"
+        )
         c.line("v_open = True")
 
 

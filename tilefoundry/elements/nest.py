@@ -27,11 +27,11 @@ _PAUSE = 2000  # calls
 class InPython:
     """The outcome that makes Python run the loop, with this as its context manager.
 
-    It holds copies of the written arrays if the loop is known to meet bad input.
+    It gets `restore` if the loop is known to meet bad input.
     """
 
-    def __init__(self, arrays: Sequence[Any] | None = None) -> None:
-        self._saved = None if arrays is None else [(array, array.copy()) for array in arrays]
+    def __init__(self, restore: Callable[[], None] | None = None) -> None:
+        self._restore = restore
 
     def __bool__(self) -> bool:
         return False
@@ -40,21 +40,20 @@ class InPython:
         pass
 
     def __exit__(self, kind: Any, error: Any, trace: TracebackType | None) -> None:
-        if self._saved is None or not isinstance(error, IndexError | ValueError):
+        if self._restore is None or not isinstance(error, IndexError | ValueError):
             return
-        for array, copy in self._saved:
-            array[...] = copy
+        self._restore()
         if trace and not isinstance(error, TileFoundryError):
             ours = BadIndexError if isinstance(error, IndexError) else BadValueError
             last = trace
-            while last.tb_next and "numpy" not in _module(last.tb_next).split(".")[:1]:
+            while last.tb_next and _package(last.tb_next) != "numpy":
                 last = last.tb_next
             where = Location(last.tb_frame.f_code.co_filename, last.tb_lineno)
             raise ours(str(error).strip(), location=where).with_traceback(trace) from None
 
 
-def _module(trace: TracebackType) -> str:
-    return str(trace.tb_frame.f_globals.get("__name__"))
+def _package(trace: TracebackType) -> str:
+    return str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0]
 
 
 _IN_PYTHON = InPython()
@@ -62,8 +61,9 @@ _IN_PYTHON = InPython()
 
 class Nest:
     def __init__(
-        self, loop: ast.stmt, used_later: Collection[str], shared: Collection[str]
+        self, loop: ast.stmt, used_later: Collection[str], shared: Collection[str], is_inner: bool
     ) -> None:
+        self._is_inner = is_inner
         self.loop, self.parameters = loop, sorted(exposed([loop]))
         self._shared = assigned(loop).intersection(shared)
         self.wanted = [*sorted(assigned(loop).intersection(used_later) | self._shared), RESULT]
@@ -97,13 +97,13 @@ class Nest:
             self.outcome = f"runs in Python, because it has {error}"
             call = name(_IN_PYTHON)
         else:
-            self.outcome = "runs in Python, because it reads a list that it appends to"
             pack = name(struct.Struct("".join(inputs.formats)).pack)
-            parts = [source for source, *_ in inputs.arrays], program.results.lists, inputs.sizes
+            parts = [source for source, *_ in inputs.arrays], program.changed, inputs.sizes
             tuples = ", ".join(f"({''.join(f'{x}, ' for x in part)})" for part in parts)
-            # Only a program that gives Python's very bits may be dropped for being too short.
+            # Python may take over loops that prove too short only if no result can show it.
             is_exact = not any(word in program.text for word in ("libm(", "accumulate("))
-            launch = name(partial(self._launch, program, is_exact, set()))
+            may_pause = is_exact and (self._is_inner or not program.written)
+            launch = name(partial(self._launch, program, may_pause, set()))
             call = f"{launch}({pack}({', '.join(inputs.arguments)}), {tuples})"
         guards = [f"    {line}" for line in (*inputs.guards, "pass")]
         lines = ["try:", *guards, "except Exception:", "    return None", f"return {call}"]
@@ -112,18 +112,18 @@ class Nest:
     def _launch(
         self,
         program: Program,
-        is_exact: bool,
+        may_pause: bool,
         too_large: set[Any],
         packed: bytes,
         arrays: Sequence[Any],
-        lists: Sequence[list[Any]],
+        changed: Sequence[Any],
         sizes: Any,
     ) -> list[Any] | InPython:
         if too_large and sizes in too_large:
             return _IN_PYTHON
-        status, work, values = program.run(packed, arrays, lists)
+        status, work, values = program.run(packed, arrays, changed)
         self.outcome = _OUTCOMES[status]
-        if is_exact:
+        if may_pause:
             self._loss = max(self._loss + _LAUNCH - work, 0)
             if self._loss > _PATIENCE:
                 self._loss, self._pause = _PATIENCE - 2 * _LAUNCH, _PAUSE
@@ -135,7 +135,7 @@ class Nest:
             too_large.add(sizes)
         if status == Status.BAD_INPUT:
             self._loss = self._pause = 0
-            return InPython([arrays[n] for n in program.written])
+            return InPython(program.restorer(arrays, changed))
         return _IN_PYTHON
 
 

@@ -45,18 +45,25 @@ class Program:
         }
         heads: dict[Hashable, State] = {}
         while True:
-            nest = Statements(inputs, Flow(heads), shared)
+            nest, stored = Statements(inputs, Flow(heads), shared), len(inputs.stored)
             self._translate(nest, loop, values)
-            if not nest.flow.has_grown:
+            if len(inputs.stored) > stored:
+                heads.clear()
+            elif not nest.flow.has_grown:
                 break
-        self._exports = [self._export(nest, name) for name in wanted]
-        self.results, self.written = nest.results, sorted(nest.memory.written)
+        keys = [*((_TOP, name) for name in wanted), *inputs.stored]
+        self._exports = [self._export(nest, key) for key in keys]
+        self._attributes = [name for _, name in inputs.stored]
+        self._append, self.written = nest.results.appender(), sorted(nest.memory.written)
+        # The sources of the objects that a run changes.
+        self.changed = [*nest.results.lists, *(owner.source for owner, _ in inputs.stored)]
         self._work = nest.memory.reserve(8)
         self.text = self._text(nest)
         self._buffers, self._outputs = nest.memory.buffers, ctypes.c_char * nest.memory.extent
-        for appended in self.results.lists:
-            for read in sorted(inputs.lists_read):
-                inputs.require(f"{appended} is not {read}")
+        if not inputs.lists_read.isdisjoint(nest.results.lists):
+            raise Untranslatable("a list that it both reads and appends to")
+        for source in self.changed:
+            inputs.require_unaliased(source)
         self._entry = _load(self.text)
 
     @staticmethod
@@ -75,20 +82,22 @@ class Program:
             with nest.flow.block() as frame.returning:
                 for name in sorted(frame.locals & bound.keys()):
                     nest.variables.write((_TOP, name), bound[name])
+                for owner, name in nest.inputs.stored:
+                    nest.variables.write((owner, name), nest.inputs.attribute(owner, name))
                 nest.run([loop])
         except Dead:
             if not nest.flow.has_grown:
                 raise Untranslatable("no way to its end") from None
 
     @staticmethod
-    def _export(nest: Statements, name: str) -> tuple[int, Reader] | None:
-        with nest.c.block(f"if {nest.variables.is_bound((_TOP, name))}"), suppress(Dead):
-            return nest.results.export(nest.variables.read((_TOP, name)))
+    def _export(nest: Statements, key: Hashable) -> tuple[int, Reader] | None:
+        with nest.c.block(f"if {nest.variables.is_bound(key)}"), suppress(Dead):
+            return nest.results.export(nest.variables.read(key))
         return None
 
     def _text(self, nest: Statements) -> str:
         c, count = nest.c, len(nest.c.lines)
-        c.line("pass")
+        c.line("pass")  # what follows goes first, so it may reuse no earlier result
         nest.memory.open_journal()
         kinds = c.variables | dict.fromkeys(("v_status", "v_work", "v_poll"), "i64")
         lines = [
@@ -102,8 +111,26 @@ class Program:
         body = "".join(f" {line}\n" for line in lines)
         return f"{RUNTIME}\ndef {_TOP}(inputs: ptr, outputs: ptr) -> i64:\n{body}"
 
+    def restorer(self, arrays: Sequence[Any], changed: Sequence[Any]) -> Callable[[], None]:
+        """It puts all that the loop may change back as it is now."""
+        count = len(changed) - len(self._attributes)
+        copies = [(arrays[n], arrays[n].copy()) for n in self.written]
+        lengths = [(items, len(items)) for items in changed[:count]]
+        pairs = zip(changed[count:], self._attributes, strict=True)
+        values = [(owner, name, getattr(owner, name)) for owner, name in pairs]
+
+        def restore() -> None:
+            for array, copy in copies:
+                array[...] = copy
+            for items, length in lengths:
+                del items[length:]
+            for triple in values:
+                setattr(*triple)
+
+        return restore
+
     def run(
-        self, packed: bytes, arrays: Sequence[Any], lists: Sequence[list[Any]]
+        self, packed: bytes, arrays: Sequence[Any], changed: Sequence[Any]
     ) -> tuple[int, int, list[Any]]:
         """The status, the work that it did, and the values of the wanted variables."""
         outputs, owners = self._outputs(), {~n: array for n, array in enumerate(arrays)}
@@ -115,14 +142,16 @@ class Program:
                     owners[place] = Buffer(address)
         if status != Status.DONE:
             return status, 0, []
-        if lists:
-            self.results.replay(outputs, lists)
+        if len(changed) > len(self._attributes):
+            self._append(outputs, changed)
         values = [
             export[1](outputs, export[0], owners)
             if export and outputs[export[0]] == b"\1"
             else UNBOUND
             for export in self._exports
         ]
+        for n, name in enumerate(self._attributes, -len(self._attributes)):
+            setattr(changed[n], name, values[n])
         return status, _word(outputs, self._work)[0], values
 
 

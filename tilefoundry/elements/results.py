@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -108,11 +109,18 @@ class Results:
         self.lists.append(target.source)
         self._appends.append((reader, _SLOT * len(slots)))
 
-    def replay(self, outputs: Any, lists: Sequence[list[Any]]) -> None:
-        address, _, length = struct.unpack_from("Pqq", outputs, self._log)
-        data, at = memoryview((ctypes.c_char * length).from_address(address)) if length else b"", 0
-        while at < length:
-            (n,) = _word(data, at)
-            reader, size = self._appends[n]
-            lists[n].append(reader(data, at, {}))
-            at += size
+    def appender(self) -> Callable[[Any, Sequence[list[Any]]], None]:
+        """Given the outputs and the lists, it makes the appends that a run recorded."""
+        return partial(_append_all, self._log, self._appends)
+
+
+def _append_all(
+    log: int, appends: list[tuple[Reader, int]], outputs: Any, lists: Sequence[list[Any]]
+) -> None:
+    address, _, length = struct.unpack_from("Pqq", outputs, log)
+    data, at = ctypes.string_at(address, length), 0
+    while at < length:
+        (n,) = _word(data, at)
+        reader, size = appends[n]
+        lists[n].append(reader(data, at, {}))
+        at += size

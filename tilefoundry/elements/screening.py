@@ -50,7 +50,7 @@ class Scope:
                 with suppress(ValueError):
                     return (function.__closure__ or ())[code.co_freevars.index(name)].cell_contents
             case ast.Name(name):
-                builtins = function.__builtins__  # type: ignore[attr-defined]
+                builtins = function.__builtins__
                 return function.__globals__.get(name, builtins.get(name, UNBOUND))
         return UNBOUND
 
@@ -80,8 +80,6 @@ def running(node: ast.AST) -> Iterator[ast.AST]:
 def may_translate(loop: ast.stmt, scope: Scope) -> bool:
     for node in running(loop):
         if isinstance(node, ast.stmt | ast.expr) and not isinstance(node, _FORMS):
-            return False
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             return False
         if isinstance(node, ast.Call) and not _may_call(node.func, scope):
             return False

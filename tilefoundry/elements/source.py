@@ -48,7 +48,8 @@ def compile_like(
     module.body += [ast.Import([ast.alias(name)]) for name in imported]
     flags = code.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):
-        made = compile(ast.fix_missing_locations(module), code.co_filename, "exec", flags, True)
+        tree = ast.fix_missing_locations(module)
+        made: CodeType = compile(tree, code.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(2):
         made = [c for c in made.co_consts if isinstance(c, CodeType)][-1]
     return made.replace(co_name=code.co_name, co_qualname=code.co_qualname)

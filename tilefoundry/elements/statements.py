@@ -8,8 +8,6 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
 from tilefoundry.elements import library
 from tilefoundry.elements.arrays import Index
 from tilefoundry.elements.code import FALSE, Untranslatable
@@ -20,7 +18,7 @@ from tilefoundry.elements.iteration import Trips, trips_of
 from tilefoundry.elements.liveness import assigned, has_loop
 from tilefoundry.elements.results import Results
 from tilefoundry.elements.source import definition
-from tilefoundry.elements.values import NONE, Array, Items, Known, Scalar, Value, View, scalar
+from tilefoundry.elements.values import NONE, Items, Known, Scalar, Value, View, scalar
 from tilefoundry.elements.variables import Dead
 from tilefoundry.tracing import trust
 
@@ -32,9 +30,8 @@ _WORK_OF_A_SLICE = 30
 
 class Statements(Expressions):
     def __init__(self, inputs: Inputs, flow: Flow, shared: Collection[str]) -> None:
-        super().__init__(inputs, flow)
+        super().__init__(inputs, flow, shared)
         self.results = Results(self.memory)
-        self._shared = shared  # what the nest assigns that a helper could see
         self._depth = 0
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
@@ -88,8 +85,17 @@ class Statements(Expressions):
             case ast.Tuple(parts) | ast.List(parts):
                 for part, item in zip(parts, self._unpacked(value, len(parts)), strict=True):
                     self._bind(part, item)
+            case ast.Attribute(owner, name):
+                self._set(self.value(owner), name, value)
             case _:
-                raise Untranslatable("an assignment to an attribute or a global, or with a star")
+                raise Untranslatable("an assignment to a global in a helper, or with a star")
+
+    def _set(self, owner: Value, name: str, value: Value) -> None:
+        """From the next pass on, the attribute is a variable of the nest."""
+        if not isinstance(owner, Known):
+            raise Untranslatable("an assignment to an attribute of an array")
+        self.inputs.note_store(owner, name)
+        self.variables.write((owner, name), value)
 
     def _unpacked(self, value: Value, count: int) -> Sequence[Value]:
         if isinstance(value, View):
@@ -104,7 +110,7 @@ class Statements(Expressions):
             raise Untranslatable("a store into something that is not an array")
         if isinstance(value, Items):
             value = self.arrays.from_items(value, owner.kind)
-        if len(indices) <= len(owner.shape) and (rows := self.listed_rows(indices)):
+        if rows := self.listed_rows(owner, indices):
             self.arrays.scatter(owner, rows, value)
         else:
             self.arrays.assign(self.arrays.select(owner, indices), value)
@@ -117,16 +123,21 @@ class Statements(Expressions):
                 raise Untranslatable("a store into something that is not an array")
             place = self.arrays.select(owner, indices)
             old = self.arrays.value(place)
+        elif isinstance(target, ast.Attribute):
+            owner = self.value(target.value)
+            old = self.attribute(owner, target.attr)
         else:
             old = self.value(target)
         new = self.operate(node.op, old, self.value(node.value))
         if isinstance(old, View):
-            is_cast = isinstance(new, Array) and np.can_cast(new.kind, old.kind, "same_kind")
-            if not is_cast or isinstance(node.op, ast.MatMult):
-                raise Untranslatable("this update in place")
-            self.arrays.assign(old, new)
-        elif isinstance(target, ast.Subscript):
-            self.arrays.assign(place, new)
+            if isinstance(node.op, ast.MatMult):
+                raise Untranslatable("`@=`")
+            new = library.write_out(self.arrays, old, new)
+        if isinstance(target, ast.Subscript):
+            if new is not place:
+                self.arrays.assign(place, new)
+        elif isinstance(target, ast.Attribute):
+            self._set(owner, target.attr, self.arrays.settled(new))
         else:
             self._bind(target, self.arrays.settled(new))
 
@@ -256,7 +267,7 @@ class Statements(Expressions):
         names = {RESULT, *code.co_varnames, *code.co_cellvars}
 
         def outer(name: str) -> Value:
-            if name in self._shared:
+            if name in self.shared:
                 raise Untranslatable("a helper that reads a variable of the loop")
             return inputs.outer(helper, name)
 
