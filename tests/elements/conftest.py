@@ -22,10 +22,10 @@ def _outcome(function, arguments):
 
 
 def _plain(value):
-    """Python's floats as bits, so that NaN and signed zeros compare."""
+    """With Python's floats as NumPy's, whose NaNs and signed zeros can be compared."""
     if type(value) in (tuple, list):
         return type(value)(map(_plain, value))
-    return repr(value) if type(value) in (float, complex) else value
+    return {"python": np.array(value)} if type(value) in (float, complex) else value
 
 
 @pytest.fixture

@@ -3,12 +3,13 @@
 Set ELEMENTS_SEEDS=first:last for a longer search.
 """
 
+import math
 import os
 import random
 
 import numpy as np
 import pytest
-from support import NUMPY_DTYPES, special_values
+from support import NUMPY_DTYPES, quietly, special_values
 
 DTYPES = [dtype for dtype in NUMPY_DTYPES if dtype != np.float16]
 SEEDS = range(*map(int, os.environ.get("ELEMENTS_SEEDS", "0:10").split(":")))
@@ -35,30 +36,36 @@ def expression(rng, leaves, forms, depth):
     return form.format(*(expression(rng, leaves, forms, depth - 1) for _ in range(2)))
 
 
+POOLS = [list(special_values(dtype)) for dtype in DTYPES]
+POOLS += [[x for x in NUMBERS if type(x) is kind] for kind in (int, float, bool)]
+PAIRS = random.Random(0).sample([(a, b) for a in POOLS for b in POOLS], len(POOLS) ** 2)
+
+
+def is_translated(form, a, b):
+    try:
+        with quietly():
+            result = eval(form.format("a", "b"), dict(a=a, b=b, i=0, np=np, math=math))
+    except TypeError:
+        return False
+    return type(result) is not np.float16 and (form, type(a)) != ("(~{})", bool)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_single_operations(seed, define, compare):
-    """One trip for each call, so that a value that Python must take hides no other."""
-    rng = random.Random(seed)
-    forms = rng.sample([*BINARY, *BITS, *BITS, *CHOICES, *UNARY, *CASTS, "({} ** ({} % 4))"], 8)
-    dtypes = rng.choices(DTYPES, k=3)
-    pools = [list(special_values(dtype)) for dtype in dtypes[:2]]
-    pools += [[x for x in NUMBERS if type(x) is kind] for kind in (int, int, float, bool)]
-    pools = [rng.choice(pools), rng.choice(pools)]
-    out = np.zeros(1, dtypes[2])
-    for form in [*forms, None]:
-        line = f"r = {form.format('a', 'b')}" if form else "r = out[0] = a"
-        f = define(f"def f(a, b, out):\n for i in range(1):\n  {line}\n return r")
+def test_single_operations(seed, define, compare, monkeypatch):
+    """One operation for each call, so that a value that Python must take hides no other."""
+    monkeypatch.setattr("tilefoundry.elements.nest._PAUSE", 0)
+    rng, (lefts, rights) = random.Random(seed), PAIRS[seed % len(PAIRS)]
+    ones = type(lefts[0])(1), type(rights[0])(1)
+    forms = [f for f in (*BINARY, *BITS, *CHOICES, *UNARY, *CASTS) if is_translated(f, *ones)]
+    lines = [*(form.format("a", "b") for form in forms), "out[0] = a", "a ** (b % 4)"]
+    branches = "".join(f"  if n == {n}: r = {line}\n" for n, line in enumerate(lines))
+    f = define(f"def f(n, a, b, out):\n for i in range(1):\n{branches} return r")
+    out, natively = np.zeros(1, type(rights[0])), 0
+    for n, line in enumerate(lines):
         for _ in range(30):
-            a, b = map(rng.choice, pools)
-            is_inexact = "**" in line and any(isinstance(x, float | np.floating) for x in (a, b))
-            compare(
-                f,
-                a % 5 if is_inexact and np.isfinite(a) else a,
-                b,
-                out,
-                ulps=4 * is_inexact,
-                native=None,
-            )
+            a, b, ulps = rng.choice(lefts), rng.choice(rights), 4 * ("**" in line)
+            natively += compare(f, n, a, b, out, ulps=ulps, native=None)
+    assert natively > 15 * len(lines)
 
 
 def statements(rng, depth, indent):
@@ -124,7 +131,7 @@ def test_slices(seed, define, compare):
                 f"seen.append(np.{total}({vector()}) + 0)",
                 f"seen.append(np.sum({vector()} > 1) + ({vector()} > 2) @ ({vector()} > 0))",
                 f"a[{cuts[0]}, {cuts[1]}] = np.outer({vector()}, {vector()})",
-                f"old, new = new, {vector()}",
+                f"old, new = new, {vector()}.astype(x.dtype) if i else x[::-1]",
             ]
         )
 

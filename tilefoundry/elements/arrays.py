@@ -22,7 +22,7 @@ from tilefoundry.elements.values import (
 )
 
 # NumPy walks a transposed matrix in the order of its memory, and these loops do not.
-_MOST_STRIDED = 1 << 12
+MOST_STRIDED = 1 << 12
 
 
 class Slice(NamedTuple):
@@ -56,7 +56,7 @@ class Arrays:
         if not isinstance(value, View):
             raise Untranslatable("something else where an array is needed")
         is_strided = len(value.shape) > 1 and value.strides[-1] != str(size(value.kind))
-        limit = _MOST_STRIDED if is_strided and "1" not in value.shape else MOST_ELEMENTS
+        limit = MOST_STRIDED if is_strided and "1" not in value.shape else MOST_ELEMENTS
         return Lazy(value.kind, value.shape, lambda i: self.memory.load(value, i), (value,), limit)
 
     def copy(self, value: Value) -> View:
@@ -203,6 +203,8 @@ class Arrays:
 
     def assign(self, target: View, value: Value) -> None:
         c, kind = self.c, target.kind
+        if target.shape:
+            self.memory.limit(target.shape, MOST_ELEMENTS)  # before it is saved
         if not isinstance(value, Array):
             convert = exact if target.shape else stored
             (x,) = spread(c, lambda x: Case(kind, convert(c, x, kind)), value).cases

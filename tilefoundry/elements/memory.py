@@ -17,9 +17,9 @@ _BUFFERS_FOR_A_SITE = 4
 # The journal is the first buffer. Its budget follows, then a table of the written arrays' spans.
 _BUDGET, _SPANS = 24, 32
 # Bytes that can be copied in the time that Python takes over one store, and NumPy over one element.
-_COST_OF_A_STORE, _COST_IN_A_SLICE = 256, 16
-# Past the cache, saving a long slice takes longer than NumPy takes to write it.
-_CACHED_BYTES, _MOST_SAVED = 1 << 21, 1 << 9
+_COST_OF_A_STORE, _COST_IN_A_SLICE = 128, 16
+# Past the processor's cache, slices are saved only as fast as the time gained on Python pays for.
+_CACHED_BYTES, _BYTES_FOR_WORK = 3 << 20, 8
 
 # Each store first saves what it overwrites. Once that has cost as much as saving the whole
 # arrays would, they are saved whole and the journal closes. `remember` gives 1 while it is open.
@@ -95,7 +95,7 @@ class Memory:
         c.check(c.no(c.eq(start, c.zero("ptr"))))
         return start
 
-    def limit(self, shape: Sequence[str], most: int | str) -> None:
+    def limit(self, shape: Sequence[str], most: int) -> None:
         c = self.c
         count = reduce(c.fmul, (c.sitofp(c.larger(extent, "1"), "f64") for extent in shape))
         c.check(c.fle(count, c.sitofp(most, "f64")), Status.LARGE)
@@ -158,7 +158,8 @@ class Memory:
         cost = _COST_IN_A_SLICE if view.shape else _COST_OF_A_STORE
         with c.block("if rarely(v_open)"):
             if view.shape:
-                self.limit(view.shape, "v_most_saved")
+                affordable = c.add(c.mul("v_work", _BYTES_FOR_WORK), _CACHED_BYTES)
+                c.check(c.slt(c.load(c.at("outputs", 16), "i64"), affordable), Status.LARGE)
             with self.each(shape) as index, c.block("if v_open"):
                 state = c.let(f"remember(outputs, {self.address(view, index)}, {count}, {cost})")
                 c.check(c.sle(0, state))
@@ -175,9 +176,6 @@ class Memory:
             c.line(f"store({c.at('outputs', table + 16 * n + 8)}, {c.sub(high, low)})")
             total = c.add(total, c.sub(high, low))
         c.line(f"store({c.at('outputs', _BUDGET)}, {total})")
-        c.line(
-            f"v_most_saved = select(slt({total}, {_CACHED_BYTES}), {MOST_ELEMENTS}, {_MOST_SAVED})"
-        )
         c.line("v_open = True")
 
 

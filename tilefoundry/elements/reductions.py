@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilefoundry.elements.arithmetic import apply, asked
-from tilefoundry.elements.arrays import Arrays
+from tilefoundry.elements.arrays import MOST_STRIDED, Arrays
 from tilefoundry.elements.casts import cast, constant
 from tilefoundry.elements.code import Status, Untranslatable
 from tilefoundry.elements.values import Case, Lazy, Scalar, Value, family, machine, size
@@ -15,7 +15,7 @@ from tilefoundry.elements.values import Case, Lazy, Scalar, Value, family, machi
 # Sums go block by block, which keeps their error near that of NumPy's pairwise sums.
 _BLOCK = 256
 # The sizes past which NumPy's vector instructions or BLAS win.
-_MOST_SEARCHED, _MOST_IN_DOT, _MOST_BY_ROWS, _MOST_BY_COLUMNS = 1 << 11, 1 << 13, 1 << 17, 1 << 11
+_MOST_SEARCHED, _MOST_IN_DOT, _MOST_BY_ROWS, _MOST_BY_COLUMNS = 1 << 10, 1 << 13, 1 << 17, 1 << 11
 _FOLDS: dict[Callable[..., Any], np.ufunc] = {
     np.max: np.maximum,
     np.min: np.minimum,
@@ -42,6 +42,8 @@ def reduce(arrays: Arrays, function: Callable[..., Any], value: Value, axis: int
         line = Lazy(source.kind, source.shape[n : n + 1], lambda i: source.element(_put(at, n, i)))
         return _whole(arrays, function, line, kind)
 
+    if n < rank - 1:
+        arrays.memory.limit(source.shape, MOST_STRIDED)
     arrays.c.check(arrays.c.slt(0, source.shape[n]))
     return arrays.copy(Lazy(kind, source.shape[:n] + source.shape[n + 1 :], element))
 
