@@ -5,7 +5,7 @@ import numpy as np
 from .registry import program
 
 
-@program(lambda rng, n: tuple(rng.integers(0, 4, (2, n), dtype=np.uint8)), 9, 500)
+@program(lambda rng, n: tuple(rng.integers(0, 4, (2, n), dtype=np.uint8)), 2, 500)
 def edit_distance(a, b):
     table = np.zeros((len(a) + 1, len(b) + 1), dtype=np.int32)
     table[:, 0] = np.arange(len(a) + 1)
@@ -17,7 +17,7 @@ def edit_distance(a, b):
     return table[-1, -1]
 
 
-@program(lambda rng, n: (rng.integers(0, 256, n, dtype=np.uint8),), 20, 50_000)
+@program(lambda rng, n: (rng.integers(0, 256, n, dtype=np.uint8),), 1, 50_000)
 def crc32(data, polynomial=0xEDB88320):
     crc = np.uint32(0xFFFFFFFF)
     for byte in data:
@@ -27,7 +27,7 @@ def crc32(data, polynomial=0xEDB88320):
     return ~crc
 
 
-@program(lambda rng, n: (rng.random((n, n)), rng.random((n, n))), 6, 150)
+@program(lambda rng, n: (rng.random((n, n)), rng.random((n, n))), 3, 150)
 def gauss_seidel(u, source, sweeps=10):
     h = 1 / (len(u) - 1)
     for _ in range(sweeps):
@@ -52,7 +52,7 @@ def escape_time(c, limit):
     return limit
 
 
-@program(lambda rng, n: (np.linspace(-2, 1, n), np.linspace(-1, 1, n) + rng.random() / 9), 6, 200)
+@program(lambda rng, n: (np.linspace(-2, 1, n), np.linspace(-1, 1, n) + rng.random() / 9), 3, 200)
 def mandelbrot(xs, ys, limit=100):
     image = np.empty((len(ys), len(xs)), dtype=np.uint8)
     for row, y in enumerate(ys):
@@ -61,7 +61,7 @@ def mandelbrot(xs, ys, limit=100):
     return image
 
 
-@program(lambda rng, n: (rng.standard_normal(n, dtype=np.float32),), 30, 200_000)
+@program(lambda rng, n: (rng.standard_normal(n, dtype=np.float32),), 5, 200_000)
 def biquad(signal, b=(0.2, 0.4, 0.2), a=(-0.37, 0.2)):
     out = np.empty_like(signal)
     z1 = z2 = 0.0
@@ -74,11 +74,12 @@ def biquad(signal, b=(0.2, 0.4, 0.2), a=(-0.37, 0.2)):
 
 
 def hidden_markov(rng, n):
-    moves, emissions = rng.dirichlet(np.ones(8), 8), rng.dirichlet(np.ones(5), 8)
+    states = min(n, 8)
+    moves, emissions = (rng.dirichlet(np.ones(k), states) for k in (states, 5))
     return np.log(moves), np.log(emissions), rng.integers(0, 5, n)
 
 
-@program(hidden_markov, 7, 5000)
+@program(hidden_markov, 2, 5000)
 def viterbi(moves, emissions, seen):
     states = len(moves)
     score = np.zeros((len(seen), states))
@@ -100,11 +101,11 @@ def viterbi(moves, emissions, seen):
 
 
 def sparse_graph(rng, n):
-    starts = np.concatenate([[0], np.cumsum(rng.integers(1, 9, n))]).astype(np.int32)
+    starts = np.concatenate([[0], np.cumsum(rng.integers(1, min(n + 1, 9), n))]).astype(np.int32)
     return starts, rng.integers(0, n, starts[-1], dtype=np.int32)
 
 
-@program(sparse_graph, 12, 100_000)
+@program(sparse_graph, 2, 100_000)
 def breadth_first(starts, neighbours, source=0):
     distance = np.full(len(starts) - 1, -1)
     queue = np.empty(len(distance), dtype=np.int32)
