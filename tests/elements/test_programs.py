@@ -36,6 +36,17 @@ def test_the_judgement_follows_the_ranks():
     assert not elements.loops_over_elements(running_sum, (), {"x": np.ones((4, 4))})
 
 
+def test_a_loop_that_touches_no_element_counts_only_if_there_are_no_arrays():
+    def scaled(x, n):
+        factor = 1.0
+        for i in range(n):
+            factor *= i + 1
+        return x * factor
+
+    assert elements.loops_over_elements(scaled, (2.0, 30), {})
+    assert not elements.loops_over_elements(scaled, (np.ones(4), 30), {})
+
+
 @pytest.mark.parametrize("name", OVER_ELEMENTS + OVER_SLICES)
 def test_field_program(name):
     program = PROGRAMS[name]
@@ -163,6 +174,25 @@ CASES = {
 @pytest.mark.parametrize("function", CASES)
 def test_textbook_loop(function, compare):
     compare(function, *CASES[function], ulps=4 * (function is waves))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a[i], a[i + 1] = a[i + 1], a[i]",
+        "a += a.T; a[:, :] -= a[i]",
+        "x[1:] = x[:-1]; x[:] = x[::-1]",
+        "k[k] = k[::-1]; a[[i, 0, i]] = a[[1, 2, 3]]",
+        "t = x * i; u = t; t += 1; r = u, t[1:]",
+        "x[i], i = i, 0; i, x[i] = 2, 7",
+        "p, q, s, t = a[i]; a[i] = 1, 2.5, q, x[i]",
+        "r = x[:0].sum(), x[9:].prod(), a.T.argmin(), max(x), np.linalg.norm(a)",
+        "r = a[None, i, ...], a[..., i], np.zeros((i, 2), np.int8) + k[0]",
+    ],
+)
+def test_views_and_overlap(line, define, compare):
+    f = define(f"def f(a, x, k, r=None):\n for i in range(3):\n  {line}\n return r")
+    compare(f, whole_numbers((4, 4), "f8"), whole_numbers(4), np.array([1, 0, 2, 3], "i1"))
 
 
 def test_large_operations_are_left_to_numpy(compare):

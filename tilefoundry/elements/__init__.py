@@ -10,7 +10,7 @@ from functools import update_wrapper
 from typing import Any
 
 from tilefoundry.elements.lifting import Rewrite, lifted, rewrite_of
-from tilefoundry.elements.ranks import survey
+from tilefoundry.elements.ranks import rank_of, survey
 from tilefoundry.elements.screening import users_function
 
 __all__ = ["Compiled", "compiled", "loops_over_elements"]
@@ -35,8 +35,12 @@ def loops_over_elements(
     function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> bool:
     """Whether its innermost loops, and its helpers', seem to work on single elements alone."""
-    verdicts = survey(function, args, kwargs).verdicts if users_function(function) else []
-    return bool(verdicts) and all(verdicts)
+    if not users_function(function):
+        return False
+    found = survey(function, args, kwargs)
+    # A loop that only prepares a number is no reason to give up fusing the arrays' operations.
+    matters = found.uses_elements or not any(map(rank_of, (*args, *kwargs.values())))
+    return matters and bool(found.verdicts) and all(found.verdicts)
 
 
 def compiled(

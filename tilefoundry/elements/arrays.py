@@ -213,8 +213,10 @@ class Arrays:
         source = self.stretched(value, target.shape)
         clash = c.any(*(self._clash(target, view) for view in source.reads))
         if isinstance(value, View) and len(target.shape) == 1:
-            # NumPy copies such vectors with no buffer, so its order of copying shows.
-            c.check(c.any(c.no(clash), c.same(target.strides[0], value.strides[0])))
+            # NumPy copies vectors that run the same way with no buffer, so its order can show.
+            steps = target.strides[0], value.strides[0]
+            opposed = (c.all(c.slt(a, 0), c.slt(0, b)) for a, b in (steps, steps[::-1]))
+            c.check(c.any(c.no(clash), c.same(*steps), *opposed))
         self.memory.before_writing(target)
         with c.block(f"if {clash}"):
             self._fill(target, self.lazy(self.copy(source)))

@@ -47,7 +47,8 @@ class Survey:
     def __init__(self, scope: Scope, ranks: dict[str, Rank], depth: int = 0) -> None:
         self._scope, self._ranks, self._depth = scope, ranks, depth
         self.verdicts: list[bool] = []
-        self.uses_arrays = False
+        self.uses_arrays = False  # in the latest loop
+        self.uses_elements = False  # in any loop
         self.result: Rank = 0
         self._loops = 0
 
@@ -93,11 +94,14 @@ class Survey:
             case ast.Tuple([number, item]), ast.Call(ast.Name("enumerate"), [inner, *_]):
                 self._bind(number, 0)
                 self._iterate(item, inner)
+            case _, ast.Call(ast.Name("reversed"), [inner]):
+                self._iterate(target, inner)
             case ast.Tuple(items), ast.Call(ast.Name("zip"), inners):
                 for item, inner in zip(items, inners, strict=False):
                     self._iterate(item, inner)
             case _:
                 rank = self._rank(source)
+                self.uses_elements |= bool(rank) and not isinstance(source, ast.Call)
                 self._bind(target, max((rank or 0) - 1 - isinstance(target, ast.Tuple), 0))
 
     def _loop(self, node: ast.For | ast.While) -> None:
@@ -132,6 +136,7 @@ class Survey:
             case ast.Name() | ast.Attribute():
                 return rank_of(self._scope.resolve(node))
             case ast.Subscript(owner, index):
+                self.uses_elements |= self._loops > 0 and getattr(owner, "attr", "") != "shape"
                 parts = index.elts if isinstance(index, ast.Tuple) else [index]
                 kept = sum(isinstance(p, ast.Slice) or bool(self._rank(p)) for p in parts)
                 return max((self._rank(owner) or 0) - len(parts), 0) + kept
@@ -152,6 +157,7 @@ class Survey:
             helper = survey(callee, (), {}, [self._rank(arg) for arg in args], self._depth + 1)
             self.verdicts += helper.verdicts
             self.uses_arrays |= helper.uses_arrays
+            self.uses_elements |= helper.uses_elements or self._loops > 0
             return helper.result
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
         if isinstance(node.func, ast.Attribute) and self._rank(node.func.value):
