@@ -12,6 +12,7 @@ from functools import partial, reduce, update_wrapper
 from typing import Any
 
 from tilefoundry import annotations as annotated
+from tilefoundry import elements
 from tilefoundry._jit.backends.select import BACKENDS, target_of
 from tilefoundry._jit.errors import BadTypeError, BadValueError
 from tilefoundry._jit.graph.node import Graph
@@ -21,8 +22,9 @@ from tilefoundry._jit.target import target_named
 from tilefoundry.interop import library_of
 from tilefoundry.tracing.guards import MISS
 from tilefoundry.tracing.launcher import Launcher
-from tilefoundry.tracing.pace import RunsUndecorated
+from tilefoundry.tracing.pace import RunsUndecorated, needs_tracing
 from tilefoundry.tracing.trace import Options, Trace, active_trace
+from tilefoundry.tracing.untraced import reachable
 from tilefoundry.tracing.watcher import NeedsPlainNumbers, Watcher
 
 _MOST_SHAPES = 1024
@@ -144,17 +146,39 @@ class Function:
             if (result := guarded(args, kwargs)) is not MISS:
                 self._recent = guarded
                 return result
+        if native := self._over_elements(args, kwargs):
+            self._keep(shapes, native)
+            return native(args, kwargs)
         watchers: list[Watcher] = []
         try:
             launcher, ending = self._trace(args, kwargs, watchers)
         except RunsUndecorated:
             trace = watchers[-1].trace
-            call = f"return {trace.guards.names.name(self.__wrapped__)}(*args, **kwargs)"
+            plain = elements.compiled(self.__wrapped__, args, kwargs) or self.__wrapped__
+            call = f"return {trace.guards.names.name(plain)}(*args, **kwargs)"
             self._keep(shapes, trace.guards.before([call]))
             trace.release()
         else:
             return self._launch(launcher, ending, shapes)
-        return self.__wrapped__(*args, **kwargs)
+        return plain(*args, **kwargs)
+
+    def _over_elements(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Guarded | None:
+        """A launcher that needs no trace, if the function loops over single elements."""
+        function = self.__wrapped__
+        if self.options != Options() or self._annotations.evaluated():
+            return None
+        if not elements.loops_over_elements(function, args, kwargs):
+            return None
+        if any(map(needs_tracing, reachable([function, args, kwargs], methods=True))):
+            return None
+        if (native := elements.compiled(function, args, kwargs)) is None:
+            return None
+
+        def form(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+            return [(type(x), getattr(x, "ndim", 0)) for x in (*args, *kwargs.values())]
+
+        first = form(args, kwargs)
+        return lambda args, kwargs: native(*args, **kwargs) if form(args, kwargs) == first else MISS
 
     def _launch(self, launcher: Launcher, ending: list[str], shapes: Hashable) -> Any:
         trace, lines = launcher.trace, launcher.lines() + ending
