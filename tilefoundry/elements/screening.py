@@ -1,6 +1,7 @@
 """Tells from the code alone which loops may translate. Types decide the rest, as a loop starts."""
 
 import ast
+import builtins
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -50,8 +51,7 @@ class Scope:
                 with suppress(ValueError):
                     return (function.__closure__ or ())[code.co_freevars.index(name)].cell_contents
             case ast.Name(name):
-                builtins = function.__builtins__
-                return function.__globals__.get(name, builtins.get(name, UNBOUND))
+                return function.__globals__.get(name, getattr(builtins, name, UNBOUND))
         return UNBOUND
 
 
