@@ -13,6 +13,7 @@ from operator import attrgetter
 from typing import Any
 
 from tilefoundry import annotations as annotated
+from tilefoundry import elements
 from tilefoundry._jit.backends.select import BACKENDS, target_of
 from tilefoundry._jit.errors import BadTypeError, BadValueError, TileFoundryError
 from tilefoundry._jit.graph.node import Graph
@@ -21,16 +22,18 @@ from tilefoundry._jit.plan import Plan, make_plan
 from tilefoundry._jit.target import target_named
 from tilefoundry.array import DISPATCH
 from tilefoundry.interop import library_of
+from tilefoundry.interop.of_numpy import NUMPY
 from tilefoundry.tracing.guards import MISS, Guards
 from tilefoundry.tracing.launcher import Launcher
-from tilefoundry.tracing.pace import RunsUndecorated, StartsAgain, Tactics
+from tilefoundry.tracing.pace import RunsUndecorated, StartsAgain, Tactics, needs_tracing
 from tilefoundry.tracing.stages import Tree
 from tilefoundry.tracing.trace import Options, Trace, active_trace
+from tilefoundry.tracing.untraced import reachable
 from tilefoundry.tracing.watcher import Watcher
 
 _MOST_SHAPES = 1024
 _MOST_LAUNCHERS_FOR_SHAPES = 64
-_UNDECORATED = "A call runs undecorated, in NumPy, because {}."
+_UNDECORATED = "A call runs undecorated, on the host, because {}."
 
 Guarded = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
@@ -104,10 +107,15 @@ class Function:
         """
         watchers: list[Watcher] = []
         try:
-            launcher, _ = self._trace(args, kwargs, watchers, may_run=False)
+            is_native = bool(self._over_elements(args, kwargs))
+            launcher, _ = self._trace(args, kwargs, watchers, False, is_native)
         except RunsUndecorated as signal:
             nowhere = target_named("cpu" if target == "auto" else target)
-            return Plan(Graph(self.name, (), (), ()), nowhere, (), (_UNDECORATED.format(signal),))
+            native = elements.compiled(self.__wrapped__, args, kwargs)
+            loops = native.describe() if native else []
+            return Plan(
+                Graph(self.name, (), (), ()), nowhere, (), (_UNDECORATED.format(signal), *loops)
+            )
         finally:
             for watcher in watchers:
                 watcher.trace.release()
@@ -153,12 +161,17 @@ class Function:
             if guarded is not missed and (result := guarded(args, kwargs)) is not MISS:
                 self._recent = guarded
                 return result
+        if (native := self._over_elements(args, kwargs)) and _on_numpy_alone(self, args, kwargs):
+            form = _form(args, kwargs)
+            self._remember(shapes, lambda a, k: native(*a, **k) if _form(a, k) == form else MISS)
+            return native(*args, **kwargs)
         watchers: list[Watcher] = []
         try:
-            launcher, ending = self._trace(args, kwargs, watchers)
+            launcher, ending = self._trace(args, kwargs, watchers, is_native=bool(native))
         except RunsUndecorated:
             trace = watchers[-1].trace
-            plain = self._on_copies if trace.tactics.on_host else self.__wrapped__
+            plain = elements.compiled(self.__wrapped__, args, kwargs) or self.__wrapped__
+            plain = partial(self._on_copies, plain) if trace.tactics.on_host else plain
             call = f"return {trace.guards.names.name(plain)}(*args, **kwargs)"
             self._keep(
                 shapes, trace.guards, ["undo.restore()"] * bool(trace.guards.stages) + [call]
@@ -168,17 +181,26 @@ class Function:
             return self._launch(launcher, ending, shapes)
         return plain(*args, **kwargs)
 
-    def _on_copies(self, /, *args: Any, **kwargs: Any) -> Any:
-        """NumPy runs it, on host copies of the arrays if they are on a GPU."""
+    @property
+    def _is_plain(self) -> bool:
+        """Whether it would mean the same without the decorator."""
+        return self.options == Options() and not self._annotations.evaluated()
 
-        def start(symbolic: bool) -> Watcher:
-            return Watcher(Trace(self.name, self.options), symbolic)
+    def _over_elements(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        is_scalar = self._is_plain and elements.loops_over_elements(self.__wrapped__, args, kwargs)
+        return elements.compiled(self.__wrapped__, args, kwargs) if is_scalar else None
 
-        launcher, ending = self.watched(start, args, kwargs, on_host=True)
+    def _on_copies(self, plain: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """`plain` gets NumPy arrays, which are copies if the arguments are on a GPU."""
+        watcher = Watcher(trace := Trace(self.name, self.options), symbolic=False)
+        trace.tactics.plain_numbers = True
         try:
+            with trace.recording():
+                result = DISPATCH["on host"](plain, *watcher.arguments(args, kwargs))
+                launcher, ending = watcher.finish(result)
             return launcher.run(launcher.lines() + ending)
         finally:
-            launcher.trace.release()
+            trace.release()
 
     def _launch(self, launcher: Launcher, ending: list[str], shapes: Hashable) -> Any:
         trace, lines = launcher.trace, launcher.lines() + ending
@@ -195,15 +217,16 @@ class Function:
             trace.release()
 
     def _keep(self, shapes: Hashable, guards: Guards, lines: list[str]) -> None:
-        known = self._launchers.get(shapes, ())
-        guarded: Guarded
-        if guards.stages:
-            guarded = tree = next((x for x in known if isinstance(x, Tree)), None) or Tree()
-            tree.add(guards, lines)
-        else:
-            guarded = guards.before(lines)
+        if not guards.stages:
+            return self._remember(shapes, guards.before(lines))
+        trees = (x for x in self._launchers.get(shapes, ()) if isinstance(x, Tree))
+        tree = next(trees, None) or Tree()
+        tree.add(guards, lines)
+        self._remember(shapes, tree)
+
+    def _remember(self, shapes: Hashable, guarded: Guarded) -> None:
         self._recent, self._was_kept = guarded, True
-        known = tuple(other for other in known if other is not guarded)
+        known = [other for other in self._launchers.get(shapes, ()) if other is not guarded]
         self._launchers[shapes] = (guarded, *known[: _MOST_LAUNCHERS_FOR_SHAPES - 1])
         if len(self._launchers) > _MOST_SHAPES:
             with suppress(KeyError):
@@ -215,55 +238,46 @@ class Function:
         kwargs: dict[str, Any],
         watchers: list[Watcher],
         may_run: bool = True,
+        is_native: bool = False,
     ) -> tuple[Launcher, list[str]]:
         """Adds the watcher of each attempt to `watchers`."""
-        is_plain = self.options == Options() and not self._annotations.evaluated()
 
         def start(symbolic: bool) -> Watcher:
             trace = Trace(self.name, self.options, may_run)
             watchers.append(watcher := Watcher(trace, symbolic and self._was_kept))
-            if is_plain:
+            if self._is_plain:
                 trace.held.append(trace.retreats.call)
                 trace.retreats.call += self.__wrapped__, args, kwargs
+                trace.retreats.loops_over_elements = is_native
             return watcher
 
         return self.watched(start, args, kwargs)
 
     def watched(
-        self,
-        start: Callable[[bool], Watcher],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        on_host: bool = False,
+        self, start: Callable[[bool], Watcher], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Launcher, list[str]]:
         """Traces under `start(symbolic)`, again and again until it has found its tactics."""
-        tactics = Tactics(plain_numbers=on_host, on_host=on_host)
+        tactics = Tactics()
         while True:
             watcher = start(not tactics.plain_numbers)
-            watcher.trace.tactics = tactics
+            trace, watcher.trace.tactics = watcher.trace, tactics
             try:
-                return self._record(watcher, args, kwargs)
+                with trace.recording():
+                    positional, named = watcher.arguments(args, kwargs)
+                    return watcher.finish(
+                        self.inlined(trace.view(self.__wrapped__), *positional, **named)
+                    )
             except StartsAgain:
-                watcher.trace.release()
+                trace.release()
 
-    def _record(
-        self, watcher: Watcher, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Launcher, list[str]]:
-        trace, guards = watcher.trace, watcher.guards
-        with trace.recording():
-            keys = (
-                f"tuple(kwargs) == {guards.names.name(tuple(kwargs))}" if kwargs else "not kwargs"
-            )
-            guards.require(f"len(args) == {len(args)} and {keys}")
-            positional = [watcher.view(value, f"args[{i}]") for i, value in enumerate(args)]
-            named = {
-                k: watcher.view(v, f"kwargs[{guards.names.name(k)}]") for k, v in kwargs.items()
-            }
-            trace.argument_count = len(trace.inputs)
-            if trace.tactics.on_host:
-                return watcher.finish(DISPATCH["on host"](self.__wrapped__, positional, named))
-            result = self.inlined(trace.view(self.__wrapped__), *positional, **named)
-            return watcher.finish(result)
+
+def _form(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    return [(type(x), getattr(x, "ndim", 0)) for x in (*args, *kwargs.values())]
+
+
+def _on_numpy_alone(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    parts = reachable([function.__wrapped__, args, kwargs], methods=True)
+    return not any(needs_tracing(x) or library_of(x) not in (None, NUMPY) for x in parts)
 
 
 class _Method:

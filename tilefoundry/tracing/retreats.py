@@ -23,7 +23,7 @@ class Retreats:
         self.reachable: Any = None  # gives what they can reach; set by the watcher
         self.state_has_changed: Any = bool  # likewise
         self.is_open = False  # whether the function is running
-        self.has_scalars = False
+        self.has_scalars = self.loops_over_elements = False
         self.left_because = ""  # in a rehearsal, which goes on
         self.rolling: list[Any] = []  # the open loops that nobody asked to roll
         self._abandoned: BaseException | None = None

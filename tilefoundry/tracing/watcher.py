@@ -75,6 +75,15 @@ class Watcher:
         self.guards.require_equal(source, value)
         return value
 
+    def arguments(self, args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        name = self.guards.names.name
+        keys = f"tuple(kwargs) == {name(tuple(kwargs))}" if kwargs else "not kwargs"
+        self.guards.require(f"len(args) == {len(args)} and {keys}")
+        positional = [self.view(value, f"args[{i}]") for i, value in enumerate(args)]
+        named = {key: self.view(value, f"kwargs[{name(key)}]") for key, value in kwargs.items()}
+        self.trace.argument_count = len(self.trace.inputs)
+        return positional, named
+
     def view(self, value: Any, expression: str) -> Any:
         """The stand-in for `value`, which the launcher gets by evaluating `expression`."""
         if type(value) is Scalar:  # left over from an earlier trace
@@ -106,8 +115,10 @@ class Watcher:
         Once a write may have run, though, the only consistent state is the one that NumPy leaves.
         """
         self._started = self.retreats.is_open = True
-        if reason := self.trace.uncached_because:
-            self.trace.uncached_because = None
+        reason, self.trace.uncached_because = self.trace.uncached_because, None
+        if self.retreats.loops_over_elements:
+            self.retreats.leave("it loops over single elements", even_rehearsing=True)
+        if reason:
             self.trace.cannot_cache(reason)
         try:
             with self.untraced.shared.watching():

@@ -29,16 +29,16 @@ _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64
 
 _engines: dict[bytes, tuple[Any, Any]] = {}
 # A fork waits for a compile in another thread, whose locks the child would never see released.
-_compiling = threading.RLock()
+compiling = threading.RLock()
 os.register_at_fork(
-    before=_compiling.acquire,
-    after_in_parent=_compiling.release,
-    after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+    before=compiling.acquire,
+    after_in_parent=compiling.release,
+    after_in_child=compiling._at_fork_reinit,  # type: ignore[attr-defined]
 )
 
 
 @memoised
-def _toolchain() -> tuple[str, ...]:
+def toolchain() -> tuple[str, ...]:
     """All that the machine code depends on, besides the kernel."""
     here = Path(__file__).parent
     files = [*sorted(here.glob("*.py")), *(here.parents[1] / name for name in _EMITTER_HELPERS)]
@@ -59,7 +59,7 @@ def _compile(kernel: ir.Kernel) -> bytes:
     return compile_object(kernel)
 
 
-def _link(code: bytes) -> Any:
+def link(code: bytes) -> Any:
     if code not in _engines:
         symbol, _, object_file = code.partition(b"\0")
         llvm.initialize_native_target()
@@ -84,8 +84,8 @@ def _work(body: Sequence[ir.Statement]) -> int:
 
 
 def _runner(kernel: ir.Kernel) -> Runner:
-    with _compiling:
-        entry = _link(cache.fetch(("cpu", *_toolchain(), kernel.text), lambda: _compile(kernel)))
+    with compiling:
+        entry = link(cache.fetch(("cpu", *toolchain(), kernel.text), lambda: _compile(kernel)))
     pack, ctas = struct.Struct(kernel.argument_format).pack, kernel.mesh.ctas
     threads = min(thread_count(), ctas, ctas * _work(kernel.body) // _WORK_FOR_A_THREAD)
     step = ceil_div(ctas, 16 * max(threads, 1))
