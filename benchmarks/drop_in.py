@@ -52,6 +52,7 @@ def in_cupy(module):
     names["__builtins__"] = vars(builtins) | {"__import__": importing}
     known = dict(PROGRAMS)
     exec(inspect.getsource(module), names)
+    names["__builtins__"]["__import__"] = builtins.__import__
     PROGRAMS.update(known)
     return names
 

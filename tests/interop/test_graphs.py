@@ -80,7 +80,7 @@ def test_our_arrays_may_die_during_a_capture(torch):
     [
         lambda x: x[x[:, 0].astype("i8")],  # the index may be out of range
         lambda x: x + 1 if x.sum() == 0 else x,
-        lambda x: np.median(x, axis=0),
+        lambda x: np.linalg.pinv(x),
     ],
 )
 def test_what_cannot_be_captured(torch, f):

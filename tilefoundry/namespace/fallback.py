@@ -33,6 +33,7 @@ from tilefoundry.tracing.trace import Trace, active_trace
 _TAKE_INDICES = ("take", "put", "choose", "delete", "insert", "place")
 
 
+_LARGEST_COPIED = 1 << 12  # a constant can still be read with no pause
 _SIZED_BY_DATA = ("unique", "setdiff", "setxor", "intersect", "union", "find_peaks")
 
 
@@ -390,10 +391,10 @@ class _Call:
         ):
             return result
         is_new = result.size and result.flags.writeable and is_addressable(result)
-        if is_new and trace.pace.pieces and not trace.scope:
+        if is_new and (trace.pace.pieces or result.size > _LARGEST_COPIED) and not trace.scope:
             library, gpu = trace.home()
-            if (held := library.holding(result, gpu)) is not None:  # which spares a kernel
-                return Array._traced(trace, *trace.own(held, library))
+            if trace.uncached_because and (held := library.holding(result, gpu)) is not None:
+                return Array._traced(trace, *trace.own(held, library))  # which spares a copy
         array = p.as_array(result)
         array._writeable = result.flags.writeable
         return array

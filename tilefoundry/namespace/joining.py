@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tilefoundry._jit.errors import BadTypeError, BadValueError
-from tilefoundry.array import Array
+from tilefoundry.array import DISPATCH, Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import shape_of
 from tilefoundry.namespace.derived import derived, numeric
@@ -81,7 +81,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         return roll(a.ravel(), shift, 0).reshape(a.shape)
     result = np.copy(a)
     for distance, along in np.broadcast(
-        pinned(shift), normalize_axis_tuple(pinned(axis), a.ndim, allow_duplicate=True)
+        np.array(pinned(shift)), normalize_axis_tuple(pinned(axis), a.ndim, allow_duplicate=True)
     ):
         cut = -int(distance) % max(a.shape[along], 1)
         result = concatenate(
@@ -158,3 +158,24 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     for _ in range(n):
         a = step(a[_along(axis, 1, None)], a[_along(axis, None, -1)])
     return a
+
+
+class _Joiner:
+    """Stands for `np.r_` or `np.c_`, whose own code would read traced arrays."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getitem__(self, key: Any) -> Any:
+        items = key if type(key) is tuple else (key,)
+        is_plain = all(type(x) in (Array, np.ndarray) or p.is_host_scalar(x) for x in items)
+        if not is_plain or Array not in map(type, items):
+            return self._real[pinned(key)]
+        dtype = p.result_type(*map(p.operand, items))
+        pieces = [np.atleast_1d(p.converted(item, dtype)) for item in items]
+        if self._real is np.r_:
+            return np.concatenate(pieces)
+        return np.concatenate([x[:, None] if x.ndim == 1 else x for x in pieces], -1)
+
+
+DISPATCH["joiner"] = _Joiner

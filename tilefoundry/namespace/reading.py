@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tilefoundry._jit.backends.host_memory import address_of
-from tilefoundry._jit.dtypes import BOOL, DType, NDArray
+from tilefoundry._jit.backends.host_memory import address_of, array_at
+from tilefoundry._jit.dtypes import BOOL, DType, NDArray, Shape
+from tilefoundry._jit.graph.node import Kind
+from tilefoundry._jit.layouts import index as ix
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.namespace import primitives as p
+from tilefoundry.tracing.memory import Span
 from tilefoundry.tracing.scalars import on_host
+
+_LONGEST_TABLE = 256
 
 
 def _element(dtype: DType, gpu: int | None, address: int, stream: int) -> Any:
@@ -68,8 +73,44 @@ def item(array: Array) -> Any:
     return _item(value._values()) if type(value) is Array else on_host(_item, value)
 
 
+def _bytes_of(dtype: DType, shape: Shape, strides: Shape, address: int) -> bytes:
+    return array_at(address, dtype, shape, strides).tobytes()
+
+
+def _guarded_table(array: Array) -> NDArray | None:
+    """A few integers from a captured table, such as a stencil's offsets. Nothing has to run."""
+    trace, node = p.current_trace(), p.read(array)
+    while node.kind is Kind.COPY:
+        node = node.inputs[0]
+    source, at = (
+        (node.inputs[0], node.detail[0]) if node.kind is Kind.VIEW and node.detail else (node, None)
+    )
+    span, axes = trace.bindings.get(source), ix.axis_vars(node.shape)
+    captured = (item.layout for item in trace.inputs[trace.argument_count :])
+    if (
+        not isinstance(span, Span)
+        or span.gpu is not None
+        or trace.pace.pieces
+        or trace.uncached_because
+    ):
+        return None
+    at = ix.identity(node.shape)[0] if at is None else at
+    is_small = 0 < source.size <= _LONGEST_TABLE and node.dtype.kind in "biu"
+    if not (
+        is_small and at.terms.keys() <= {*axes} and any(x.address == span.address for x in captured)
+    ):
+        return None
+    fetch = partial(_bytes_of, node.dtype, node.shape, tuple(at.terms.get(var, 0) for var in axes))
+    data = fetch(span.address + (distance := at.const * array.itemsize))
+    call = trace.guards.call(fetch, f"{span.source} + {distance}")
+    trace.guards.require(f"{call} == {trace.guards.names.name(data)}")
+    return np.frombuffer(data, array.dtype).reshape(array.shape).copy()
+
+
 def values(array: Array, aliased: bool) -> NDArray:
     trace = p.current_trace()
+    if not aliased and (table := _guarded_table(array)) is not None:
+        return table
     is_discrete = array.size == 1 and array.dtype.kind in "biu"
     if aliased or not is_discrete or trace.uncached_because or p.known_values(array) is not None:
         return p.values(array, aliased)

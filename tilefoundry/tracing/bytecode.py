@@ -189,9 +189,6 @@ def is_in_loop(frame: FrameType) -> bool:
 def feeds_a_for(frame: FrameType) -> bool:
     """Whether the call that `frame` is making gives what a loop runs over."""
     flow, now = _position(frame)
-    following = [
-        step.opname
-        for step in flow.steps[now + 1 : now + 5]
-        if step.opname not in ("CALL", "EXTENDED_ARG")
-    ]
-    return flow.steps[now].opname in _CALLS and following[:2] == ["GET_ITER", "FOR_ITER"]
+    now += flow.steps[now].opname == "PRECALL"
+    names = [s.opname for s in flow.steps[now : now + 5] if s.opname != "EXTENDED_ARG"]
+    return names[:3] == ["CALL", "GET_ITER", "FOR_ITER"]

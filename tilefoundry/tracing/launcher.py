@@ -95,6 +95,8 @@ class Launcher:
             return binding.source, binding.gpu
         if isinstance(binding, str):
             return binding, gpu
+        if gpu is None and self.trace.uncached_because:
+            return self.trace.guards.call(host_memory.address_of, self.names.name(binding)), gpu
         if gpu is None:
             return self.trace.guards.call(
                 host_memory.address_of, self.names.name(_kept(binding))

@@ -236,6 +236,8 @@ class Watcher:
 
     def library_member(self, value: Any) -> Any:
         """The stand-in for something in a library that is taken never to change."""
+        if value is np.r_ or value is np.c_:
+            return DISPATCH["joiner"](value)
         if trust.is_plain(value, _CONTAINERS) or (
             trust.is_immutable(value) and not callable(value)
         ):
