@@ -82,11 +82,23 @@ def programs(dialect: Dialect, dtype: str) -> dict[str, Callable[..., Any]]:
         squared = xp.sum(apart * apart, axis=-1) + 1e-3
         return xp.sum(apart * (mass[None, :] / (squared * xp.sqrt(squared)))[:, :, None], axis=1)
 
+    def cumsum(x):
+        return xp.cumsum(x, axis=-1)
+
+    def small_chain(x, w):
+        for _ in range(8):
+            h = xp.tanh(x @ w)
+            x = x + h / xp.sqrt(mean_square(h, -1) + 1e-6)
+        return x
+
     def add(a, b):
         return a + b
 
     found = (bias_gelu, softmax, add_rmsnorm, standardise, logsumexp, symmetrise, total, jacobi)
-    return {program.__name__: program for program in (*found, nearest_centre, nbody, add)}
+    return {
+        program.__name__: program
+        for program in (*found, nearest_centre, nbody, cumsum, small_chain, add)
+    }
 
 
 def _rows(rows: int, length: int, matrices: int, vectors: int) -> tuple[Shape, ...]:
@@ -113,10 +125,12 @@ CASES = [
     Case("logsumexp_vocab", "logsumexp", BF16, ((4096, 50257),), ((256, 50257),)),
     Case("symmetrise", "symmetrise", F32, ((8192, 8192),), ((3000, 3000),)),
     Case("sum_of_squares", "total", F32, ((100_000_001,),), ((10_000_001,),)),
+    Case("cumsum_1d", "cumsum", F32, ((100_000_000,),), ((10_000_000,),)),
     Case("jacobi_16_steps", "jacobi", F32, ((8192, 8192),), ((2048, 2048),)),
     Case("nearest_centre", "nearest_centre", F32, ((1_000_000, 16), (256, 16)),
          ((20_000, 16), (256, 16))),
     Case("nbody", "nbody", F32, ((16384, 3), (16384,)), ((2048, 3), (2048,))),
+    Case("small_chain", "small_chain", F32, ((32, 128), (128, 128)), ((32, 128), (128, 128))),
     Case("call_overhead", "add", F32, ((1024,),) * 2, ((1024,),) * 2),
 ]
 # fmt: on

@@ -13,11 +13,15 @@ from itertools import count
 from typing import TypeAlias, TypeVar
 
 from tilefoundry._jit.errors import UnsupportedError
+from tilefoundry._jit.fusion.chains import Chain, chained
+from tilefoundry._jit.fusion.components import split_components
 from tilefoundry._jit.fusion.fuse import fuse, strided_base
 from tilefoundry._jit.fusion.group import Group
+from tilefoundry._jit.fusion.moments import one_pass_moments
 from tilefoundry._jit.fusion.scatter import order_scatters
 from tilefoundry._jit.fusion.segments import Repeated, Segment, segments
 from tilefoundry._jit.fusion.split import split_long_reductions
+from tilefoundry._jit.fusion.stepping import forward_updates, unroll_steps
 from tilefoundry._jit.graph import simplify
 from tilefoundry._jit.graph.node import Graph, Kind, Node, enclosing, memory_of
 from tilefoundry._jit.kernel import ir
@@ -185,10 +189,11 @@ def make_plan(graph: Graph, target: Target, strict: bool = False) -> Plan:
     graph, notes = without_complex(_dumped("traced", graph)), list[str]()
     graph = simplify.drop_placements(graph, lambda _: not target.is_gpu)
     while True:
-        simple = simplify.share_equal_nodes(graph)
+        simple = simplify.share_equal_nodes(unroll_steps(graph))
         if target.is_gpu:
             simple = expand_sorts(tile_products(fuse_attention(simple, target), target))
         simple = simplify.expand_products(simple, target)
+        simple = one_pass_moments(split_components(forward_updates(simple)), target)
         simple = order_scatters(split_long_reductions(simple, target), target)
         simple = _dumped("simplified", simplify.share_equal_nodes(simple))
         try:
@@ -230,15 +235,16 @@ def _steps(
             except UnplaceableError as error:
                 raise _UnplacedError(part.region, str(error)) from None
         else:
-            for step in _narrowed(fuse(part.exported, part.is_given), target):
+            fused = chained(fuse(part.exported, part.is_given), part.exported, target)
+            for step in _narrowed(fused, target):
                 yield from (
                     map(launch, place(step, target))
-                    if isinstance(step, Group)
+                    if isinstance(step, Group | Chain)
                     else [LibraryCall(step)]
                 )
 
 
-def _narrowed(steps: list[Group | Node], target: Target) -> list[Group | Node]:
+def _narrowed(steps: list[Group | Chain | Node], target: Target) -> list[Group | Chain | Node]:
     """Groups from one line of an unrolled loop mostly differ in their offsets alone."""
     alike = defaultdict(list)
     for group in steps:

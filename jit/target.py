@@ -27,6 +27,10 @@ class Target:
         return self.name == "sm_90a"
 
     @property
+    def has_clusters(self) -> bool:
+        return self.capability >= 90
+
+    @property
     def has_fast_doubles(self) -> bool:
         return self.capability in (80, 90, 100)
 

@@ -21,6 +21,7 @@ from tilefoundry._jit.ops.table import cost_of
 # Costs are in instructions for an element, as in the op table.
 _LOAD_COST = 2
 _ROUND_TRIP_COST = 32
+_FREE_COST = 16
 _LAUNCH_COST = 1 << 20
 _LONGEST_UNROLLED = 32
 _MOST_OPERATIONS = 400
@@ -54,6 +55,7 @@ class _Upstream:
     cost: int
     reduction: Node | None  # one whose elements map one to one onto the node's
     overwriter: Node | None  # the first later update of memory that the node reads
+    is_free: bool = False  # it reads no memory
 
 
 def _survey(nodes: list[Node], is_given: Callable[[Node], bool]) -> dict[Node, _Upstream]:
@@ -82,7 +84,9 @@ def _survey(nodes: list[Node], is_given: Callable[[Node], bool]) -> dict[Node, _
         own = cost_of(node.detail) if node.kind is Kind.MAP else 0
         reductions = (s.reduction for s in sources if s.reduction and s.reduction.size == node.size)
         cost = min(own + sum(s.cost for s in sources), 4 * _ROUND_TRIP_COST)
-        found[node] = _Upstream(cost, next(reductions, None), overwriter)
+        found[node] = _Upstream(
+            cost, next(reductions, None), overwriter, all(s.is_free for s in sources)
+        )
     return found
 
 
@@ -168,7 +172,7 @@ class _Fusion:
             return True
         upstream = self.upstream[node]
         accesses = [(group, at) for group, indices in uses.items() for at in indices]
-        if not accesses:
+        if not accesses or (upstream.is_free and upstream.cost <= _FREE_COST):
             return True
         if upstream.overwriter and any(g.lead < self._lead(upstream.overwriter) for g in uses):
             return False

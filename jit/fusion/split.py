@@ -45,8 +45,8 @@ def _chunk_length(reduction: Node, length: int, target: Target, largest_input: i
     if target.is_gpu:
         wanted, least = (1024, 8192) if reduces_last_axis(reduction) else (1 << 17, 128)
     else:
-        wanted, least = (16, 1 << 16) if reduces_last_axis(reduction) else (1 << 17, 128)
-    if 2 * rows > wanted or length < 4 * least or rows * length < 1 << 16:
+        wanted, least = (32, 1 << 12) if reduces_last_axis(reduction) else (1 << 17, 128)
+    if 2 * rows > wanted or length < 4 * least or rows * length < 1 << 15 + target.is_gpu:
         return length
     ideal = max(least, length * rows // wanted // 2)
     even = (n for n in (ideal // 32 * 32 + 32 * k for k in range(64)) if length % n == 0)

@@ -27,6 +27,7 @@ from tilefoundry._jit.target import Target
 
 # Below this many multiplications a call into BLAS costs more than it saves.
 _LEAST_BLAS_WORK = 1 << 12
+_THIN = 6
 
 
 def prune_carries(graph: Graph) -> Graph:
@@ -108,7 +109,13 @@ def expand_products(graph: Graph, target: Target) -> Graph:
             return build.rebuilt(node, inputs)
         wide, inputs = dtypes.widened(node.dtype), tuple(build.cast(x, node.dtype) for x in inputs)
         work = prod(inputs[0].shape[-2:]) * node.shape[-1]
-        if target.is_gpu or wide.kind != "f" or work < _LEAST_BLAS_WORK:
+        # A thin product is bound by memory, so it gains more from fusion than from BLAS.
+        is_thin = (
+            min(node.shape[-2:]) == 1
+            or prod(node.shape[-2:]) <= _THIN**2
+            or inputs[0].shape[-1] * min(node.shape[-2:]) <= _THIN**2 // 2
+        )
+        if target.is_gpu or wide.kind != "f" or work < _LEAST_BLAS_WORK or is_thin:
             return summed_products(*inputs)
         return build.cast(build.dot(*(build.cast(x, wide) for x in inputs)), node.dtype)
 

@@ -69,9 +69,17 @@ class Builder:
 
     def let(self, value: Value, lo: int, hi: int) -> Expr:
         """A scalar int64 as an index, clamped to these bounds."""
-        var, inside = Var(self.name("at"), lo, hi), value.apply("maximum", lo).apply("minimum", hi)
-        self.body.append(ir.Let(var, inside.register))
-        return var.expr
+        return self.let_lanes(value, lo, hi)[0]
+
+    def let_lanes(self, value: Value, lo: int, hi: int) -> list[Expr]:
+        """As `let`, for each lane."""
+        inside, found = value.apply("maximum", lo).apply("minimum", hi), []
+        for lane in range(value.lanes):
+            var = Var(self.name("at"), lo, hi)
+            scalar = self.lanes(inside, lane, 1) if value.lanes > 1 else inside
+            self.body.append(ir.Let(var, scalar.register))
+            found.append(var.expr)
+        return found
 
     def variable(self, initial: Value, lanes: int) -> Value:
         return self._define("copy", initial.dtype, lanes, initial, detail=None)

@@ -145,7 +145,8 @@ class Load:
 class Store:
     """Of several threads that store to an element, any may win if the store is `contended`.
 
-    If it is `atomic`, that reducer joins each value to what the element holds.
+    If it is `atomic`, that reducer joins each value to what the element holds. One `to_cluster`
+    goes to that place in each CTA of the cluster, and lands by the next whole `ClusterBarrier`.
     """
 
     access: Access
@@ -153,9 +154,10 @@ class Store:
     location: Location | None = field(default=None, compare=False)
     contended: bool = False
     atomic: str | None = None
+    to_cluster: bool = False
 
     def __str__(self) -> str:
-        return f"{self.access} <-{self.atomic or ''} {self.value.name}"
+        return f"{self.access} {'<' * self.to_cluster}<-{self.atomic or ''} {self.value.name}"
 
 
 @dataclass(frozen=True)
@@ -204,6 +206,17 @@ class Reserve:
 class Barrier:
     def __str__(self) -> str:
         return "barrier"
+
+
+@dataclass(frozen=True)
+class ClusterBarrier:
+    """The two halves of a barrier for all the threads of a cluster."""
+
+    arrives: bool = True
+    waits: bool = True
+
+    def __str__(self) -> str:
+        return "cluster:" + " arrive" * self.arrives + " wait" * self.waits
 
 
 @dataclass(frozen=True)
@@ -389,7 +402,9 @@ class Producer:
 
 Nested: TypeAlias = Loop | Phase | Batch | IfAny
 Transfer: TypeAlias = Load | Store | AsyncCopy
-Ordering: TypeAlias = Commit | Wait | Reserve | Barrier | Fence | Signal | Turn | Drained
+Ordering: TypeAlias = (
+    Commit | Wait | Reserve | Barrier | ClusterBarrier | Fence | Signal | Turn | Drained
+)
 Statement: TypeAlias = Let | Compute | Assign | Transfer | Mma | BulkCopy | Ordering | Nested
 
 
@@ -469,7 +484,7 @@ class Kernel:
     def text(self) -> str:
         """Everything but the name."""
         lines = [f"{self.arguments} on {self.mesh}", *self.layouts, *map(repr, self.private)]
-        if self.producer or self.only_if:
+        if self.producer or self.only_if or self.cluster > 1:
             lines.append(
                 f"in clusters of {self.cluster}, {self.residents} resident, if {self.only_if}"
             )

@@ -62,9 +62,13 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
         ir.Let(a.var, mesh.coordinate(a), uniform) for a, uniform in axes.items() if a.extent > 1
     ]
     pipeline.body[:0] = [replace(let, is_uniform=False) for let in lets]
-    producer, reserved = pipeline.producer(), [*map(ir.Reserve, dict.fromkeys(pipeline.lasting))]
-    body = [*lets, *reserved, *builder.body, *reserved]
-    offsets = shared.allocate(body, builder.locals)
+    producer, reserved = (
+        pipeline.producer(),
+        [*map(ir.Reserve, dict.fromkeys([*pipeline.lasting, *values.lasting]))],
+    )
+    started = [ir.ClusterBarrier(waits=False)] * placed.splits_rows
+    body = [*lets, *started, *reserved, *builder.body, *reserved]
+    offsets = shared.allocate(body, builder.locals, target.vector_bytes)
     if mesh.threads > 1:
         body = shared.with_barriers(body, offsets, lowering.rings, placed.by_hand)
     only_if = placed.only_if and (values.buffer(placed.only_if[0]), placed.only_if[1])
@@ -100,10 +104,11 @@ class _Lowering:
                 case Sweep():
                     self._sweep(step)
                     self.values.stored.update(w.memory for w in step.writes if not w.copy)
-                case Reduce(node):
-                    self._allocate(node)
+                case Reduce(node, _, beside):
+                    for reduction in (node, *beside):
+                        self._allocate(reduction)
                     lower_reduction(self.values, step)
-                    self.values.stored.add(node)
+                    self.values.stored.update((node, *beside))
                 case Multiply(result):
                     self._allocate(result)
                     lower_product(self.values, step, partial(self.steps, step.meanwhile))

@@ -44,14 +44,16 @@ def _phases(body: Sequence[ir.Statement]) -> Iterator[set[ir.Buffer]]:
         before |= used
 
 
-def allocate(body: Sequence[ir.Statement], order: Sequence[ir.Buffer]) -> dict[ir.Buffer, int]:
+def allocate(
+    body: Sequence[ir.Statement], order: Sequence[ir.Buffer], alignment: int = 16
+) -> dict[ir.Buffer, int]:
     """Byte offsets. Buffers with disjoint lifetimes share space."""
     lifetimes: dict[ir.Buffer, tuple[int, int]] = {}
     for step, used in enumerate(_phases(body)):
         for buffer in used:
             lifetimes[buffer] = lifetimes.get(buffer, (step, step))[0], step
     shared = [b for b in order if b in lifetimes and b.storage is Storage.SMEM]
-    alignment = _SWIZZLE_PERIOD if any(buffer.swizzle for buffer in shared) else 16
+    alignment = _SWIZZLE_PERIOD if any(buffer.swizzle for buffer in shared) else alignment
     return pack({buffer: (buffer.nbytes, *lifetimes[buffer]) for buffer in shared}, alignment)
 
 
@@ -96,7 +98,7 @@ def _separate(
         touches = _touches(statement)
         if any(clash(a, b) for a in pending for b in touches):
             separated.append(ir.Barrier())
-        if isinstance(statement, ir.Barrier) or separated[-1:] == [ir.Barrier()]:
+        if statement in (ir.Barrier(), ir.ClusterBarrier()) or separated[-1:] == [ir.Barrier()]:
             pending = set()
         separated.append(statement)
         pending = pending | touches

@@ -28,6 +28,7 @@ class Values:
         self.kept: dict[Node, Kept] = {}  # by memory
         self.copies: dict[Node, Kept] = {}  # by version
         self.uniform: set[MeshAxis] = set()  # axes that choose a warpgroup's operands
+        self.lasting: list[ir.Buffer] = []  # which other CTAs write, so they share no space
         self.stored: set[Node] = set()  # by the steps so far
 
     def argument(self, node: Node) -> ir.Buffer | ir.Register:
@@ -104,8 +105,8 @@ class Values:
             given = {var: builder.let(loaded, var.lo, var.hi)} if var else {}
             return self.at(node.inputs[0], point, ix.substituted(at, given))
         lane, lanes = ir.lane_var(loaded.lanes), []
-        for k in range(loaded.lanes):
-            given = {var: builder.let(builder.lanes(loaded, k, 1), var.lo, var.hi)}
+        for k, at_lane in enumerate(builder.let_lanes(loaded, var.lo, var.hi)):
+            given = {var: at_lane}
             given[lane] = ix.as_expr(k)
             lanes.append(
                 self.at(node.inputs[0], point.at(lane, given[lane]), ix.substituted(at, given))

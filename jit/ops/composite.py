@@ -91,6 +91,19 @@ def _rounded_towards_zero(remainder: Value, divisor: Value) -> Value:
     return remainder.differs(0) & (remainder < 0).differs(divisor < 0)
 
 
+def float_fmod(a: Value, b: Value) -> Value:
+    """A rounded quotient is at most one too large, and an FMA then gives the exact remainder."""
+    size, divisor, emitter = abs(a), abs(b), a.emitter
+    quotient = (size / divisor).apply("trunc")
+    rest = (-quotient).fma(divisor, size)
+    rest = (rest < 0).select(rest + divisor, rest)
+    result = emitter.variable(rest.apply("copysign", a), rest.lanes)
+    is_usual = (quotient < 2.0 ** np.finfo(a.dtype).nmant) & (divisor < math.inf)
+    with emitter.if_any(~is_usual):
+        emitter.assign(result, a.apply("library_fmod", b))
+    return result.apply("positive")
+
+
 def float_remainder(a: Value, b: Value) -> Value:
     r = a.apply("fmod", b)
     zero = a.like(0).apply("copysign", b)

@@ -21,8 +21,8 @@ class Reducer:
     start: Callable[[DType], Any]
     by_position: bool = False
 
-    def identity(self, dtype: DType) -> tuple[Any, ...]:
-        return (self.start(dtype), np.iinfo(I64).max)[: 1 + self.by_position]
+    def identity(self, dtype: DType, positions: DType = I64) -> tuple[Any, ...]:
+        return (self.start(dtype), np.iinfo(positions).max)[: 1 + self.by_position]
 
     def neutral(self, dtype: DType) -> Any:
         """Changes no bit of what it is combined with, which 0.0 does to -0.0."""
@@ -36,6 +36,14 @@ class Reducer:
         better = x.apply(self.step, y) | (x_nan & ~y_nan)
         first = better | ((x.equals(y) | (x_nan & y_nan)) & (i < j))
         return first.select(x, y), first.select(i, j)
+
+    def extend(self, a: State, b: State) -> State:
+        """As `combine`, if the position of `b` is the later one."""
+        (x, i), (y, j) = a, b
+        stays = x.apply(f"{self.step}_equal", y)
+        stays = stays | x.differs(x) if x.dtype.kind == "f" else stays
+        stays = stays & i.differs(np.iinfo(i.dtype).max)
+        return stays.select(x, y), stays.select(i, j)
 
 
 REDUCERS = {

@@ -106,7 +106,7 @@ _row(np.multiply, f=("{0} * {1}", "fmul"), iu=("({U}){0} * ({U}){1}", "mul"), b=
 _row(np.divide, cost=8, f=("{0} / {1}", "fdiv"))
 _row(np.floor_divide, cost=30, f=composite.float_floor_divide, iu=composite.integer_floor_divide)
 _row(np.remainder, cost=30, f=composite.float_remainder, iu=composite.integer_remainder)
-_row(np.fmod, cost=30, f=("fmod({0}, {1})", "libm.fmod"), iu=composite.integer_fmod)
+_row(np.fmod, cost=30, f=("fmod({0}, {1})", composite.float_fmod), iu=composite.integer_fmod)
 _row(np.power, cost=60, exact=False, f=("pow({0}, {1})", vector_math.pow),
      iu=composite.integer_power)
 _row(np.float_power, cost=60, exact=False, f=lambda a, b: a.apply("power", b))
@@ -198,6 +198,7 @@ _row(_complex, "complex")
 # Steps of the ops above and of reductions. Traced programs do not hold these.
 _row(_fma, "fma", f=("fma({0}, {1}, {2})", "llvm.fma"))
 _row(np.exp2, "estimated_exp2", f=("estimated_exp2({0})", vector_math.exp2))
+_row(np.fmod, "library_fmod", f=("fmod({0}, {1})", "libm.fmod"))
 _row(_truncated_divide, "truncated_divide", i=("{0} / {1}", "sdiv"), u=("{0} / {1}", "udiv"))
 _row(np.fmod, "truncated_remainder", i=("{0} % {1}", "srem"), u=("{0} % {1}", "urem"))
 _row(np.left_shift, "shift_left_in_range", iu=("({U}){0} << {1}", "shl"))

@@ -105,6 +105,7 @@ class Reduce(NamedTuple):
 
     node: Node
     placement: Placement
+    beside: tuple[Node, ...] = ()  # others over the same axes, in the same pass
 
 
 class Reserve(NamedTuple):
@@ -183,6 +184,7 @@ class Placed:
     asked: frozenset[Node] = frozenset()  # memory whose storage the author chose
     by_hand: bool = False  # fusion has not already ruled out races in global memory
     cluster: int = 1  # CTAs that run together, and share what they both fetch
+    splits_rows: bool = False  # over the CTAs of a cluster, which its reductions then join
     residents: int = 1  # CTAs that a multiprocessor should have registers for
     loaded: tuple[tuple[Var, Node], ...] = ()  # variables that each CTA first sets to a scalar
     only_if: tuple[Node, bool] | None = None  # it does nothing unless this flag is so

@@ -1,5 +1,6 @@
 """Places a fused group on a mesh, by its structure alone."""
 
+from tilefoundry._jit.fusion.chains import Chain
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.products.gemm import Gemm
@@ -8,9 +9,11 @@ from tilefoundry._jit.schedules import (
     columns,
     elementwise,
     gemm,
+    pairs,
     rows,
     scans,
     scatters,
+    stencils,
     transposed,
 )
 from tilefoundry._jit.target import Target
@@ -19,6 +22,7 @@ from tilefoundry._jit.target import Target
 SCHEDULES = (
     scans.schedule,
     scatters.schedule,
+    pairs.schedule,
     columns.schedule,
     rows.schedule,
     transposed.schedule,
@@ -26,8 +30,10 @@ SCHEDULES = (
 )
 
 
-def place(group: Group, target: Target) -> list[Placed]:
+def place(group: Group | Chain, target: Target) -> list[Placed]:
     """One kernel, or two of which a flag lets one run."""
+    if isinstance(group, Chain):
+        return [stencils.schedule(group, target)]
     if group.product is None:
         return [next(placed for schedule in SCHEDULES if (placed := schedule(group, target)))]
     return [

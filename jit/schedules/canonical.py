@@ -1,12 +1,14 @@
 """A group rewritten over a few flat dimensions, with every view pushed down to a load."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import reduce
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from tilefoundry._jit.dtypes import F32, F64, I32, Shape
 from tilefoundry._jit.fusion.group import Axes, Group, extent, store_address, store_guard
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Kind, Node, Store, loaded_variable, ordered, originating
@@ -16,6 +18,8 @@ from tilefoundry._jit.layouts.placement import Placement, Storage
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.ops.table import cost_of
 from tilefoundry._jit.placed.steps import Arguments, Home, Placed, Reduce, Step, Sweep, Write
+
+_MOST_IN_A_PASS = 6
 
 
 def is_load(node: Node) -> bool:
@@ -27,13 +31,26 @@ class Tile(NamedTuple):
     value: Node
     positions: dict[Var, Expr]  # the group's axes, in the coordinates of `value`
     arguments: Arguments
+    staged: Callable[[Node, Index], Node | None] = lambda node, at: None  # in place of a load
+    stored: Collection[Node] | None = None  # the roots that have memory, if not all
 
 
 class Canonical:
     """Every value has one extent for each of `dims`, which is 1 where the value does not vary."""
 
-    def __init__(self, group: Group, dims: Sequence[Axes], tile: Tile | None = None) -> None:
-        """With a `tile` of the group's product, it is the epilogue of that tile alone."""
+    def __init__(
+        self,
+        group: Group,
+        dims: Sequence[Axes],
+        tile: Tile | None = None,
+        holds_along: int | None = None,
+    ) -> None:
+        """With a `tile`, it covers that part of the group's axes alone.
+
+        `invariants` stay the same along `holds_along`, and feed values that do not.
+        """
+        self.invariants, self._holds_along = set[Node](), holds_along
+        self._copies: dict[Node, Node] = {}
         self.shape = tile.value.shape if tile else tuple(extent(axes) for axes in dims)
         self.reduced = [i for i, axes in enumerate(dims) if group.columns and axes == group.columns]
         self.scanned = [
@@ -50,6 +67,9 @@ class Canonical:
         values: dict[tuple[Node, Index], Node] = {}
         for node, indices in group.loaded.items():
             for at in indices:
+                if tile and (staged := tile.staged(node, at)):
+                    values[node, at] = staged
+                    continue
                 (address,), shape = self._flattened(
                     ix.address(at, node.shape) - self.arguments.start(node)
                 )
@@ -78,7 +98,14 @@ class Canonical:
             store = store._replace(contended=root.detail.contended, combine=root.detail.combine)
         shape = self.shape if store.combine else shape
         value, *loaded = (build.broadcast(operand, shape) for operand in operands)
-        return Write(self.arguments.of(root), value, root.location, store, next(iter(loaded), None))
+        has_memory = not self._tile or self._tile.stored is None or root in self._tile.stored
+        return Write(
+            self.arguments.of(root) if has_memory else root,
+            value,
+            root.location,
+            store,
+            next(iter(loaded), None),
+        )
 
     def _compute(self, node: Node, at: Index, operands: list[Node]) -> Node:
         if node.kind in (Kind.VIEW, Kind.COPY):
@@ -102,17 +129,42 @@ class Canonical:
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
         if node.kind is Kind.REDUCE and node not in self._group.unrolled:
             operands = [build.broadcast(operand, self.shape) for operand in operands]
-            return build.reduce(node.detail.reducer, self.reduced, *operands)
+            if (
+                len(operands) > 1
+                and (last := operands[1]).kind is Kind.IOTA
+                and last.detail.hi < 2**31 - 1
+            ):
+                operands[1] = build.iota(last.detail, last.shape, I32)
+            return build.cast(
+                build.reduce(node.detail.reducer, self.reduced, *operands), node.dtype
+            )
         if node.kind is Kind.SCAN:
             operand = build.broadcast(operands[0], self.shape)
             return build.scan(node.detail.reducer, self.scanned[0], operand)
-        operands = [build.broadcast(operand, shape) for operand in operands]
+        operands = [build.broadcast(self._hoisted(operand, shape), shape) for operand in operands]
         if node.kind is Kind.MAP:
             return Node(Kind.MAP, tuple(operands), shape, node.dtype, node.detail)
+        are_products = all((x.kind, x.detail) == (Kind.MAP, "multiply") for x in operands)
+        if are_products and node.detail.reducer == "sum" and node.dtype in (F32, F64):
+            return reduce(lambda total, x: build.apply("fma", *x.inputs, total), operands)
         while len(operands) > 1:
             step = REDUCERS[node.detail.reducer].step
             operands = [*operands[2:], build.apply(step, *operands[:2])]
         return operands[0]
+
+    def _hoisted(self, operand: Node, shape: Shape) -> Node:
+        dim = self._holds_along
+        if (
+            dim is None
+            or operand.size == 1
+            or operand.shape[dim] == shape[dim]
+            or operand.kind is Kind.IOTA
+        ):
+            return operand
+        if operand not in self._copies:  # a broadcast would fold into a load
+            self._copies[operand] = build.copy(operand)
+            self.invariants.add(self._copies[operand])
+        return self._copies[operand]
 
     def is_streamed(self, node: Node) -> bool:
         """Whether `node` loads a different element at each point of the domain."""
@@ -137,14 +189,26 @@ class Canonical:
         streamed = [buffer.dtype.itemsize for buffer, _ in self.streams()]
         return max(streamed or [node.dtype.itemsize for node in self.nodes])
 
+    def _depths(self) -> dict[Node, int]:
+        """How many reductions, one after another, lead to each value."""
+        depth: dict[Node, int] = {}
+        for node in self.nodes:
+            before = max(map(depth.__getitem__, node.inputs), default=0)
+            depth[node] = before + (node.kind is Kind.REDUCE)
+        return depth
+
+    def passes(self) -> int:
+        """How often it goes over the domain."""
+        return max(self._depths().values()) + any(w.value.shape == self.shape for w in self.writes)
+
     def reused(self, least_cost: int) -> set[Node]:
         """Values worth `least_cost` or more that several passes over the domain would compute."""
-        cost: dict[Node, int] = {}
+        cost, depth = dict[Node, int](), self._depths()
         for node in self.nodes:
             own = cost_of(node.detail) if node.kind is Kind.MAP else 0
             behind = node.inputs if node.kind is Kind.MAP else ()
             cost[node] = own + sum(cost[source] for source in set(behind)) + (not behind)
-        passes: dict[Node, set[Node | None]] = defaultdict(set)
+        passes: dict[Node, set[Node | int | None]] = defaultdict(set)
         for write in self.writes:
             passes[write.value].add(None)
         kept = set()
@@ -152,10 +216,15 @@ class Canonical:
             full = node.kind is Kind.MAP and node.shape == self.shape
             if full and len(passes[node]) > 1 and cost[node] >= least_cost:
                 kept.add(node)
+            its: set[Node | int | None] = (
+                {node}
+                if node in kept
+                else {depth[node]}
+                if node.kind is Kind.REDUCE
+                else passes[node]
+            )
             for source in node.inputs:
-                passes[source] |= (
-                    {node} if node in kept or node.kind is Kind.REDUCE else passes[node]
-                )
+                passes[source] |= its
         return kept
 
     def hold(self, node: Node, home: Home) -> Node:
@@ -214,7 +283,10 @@ class Canonical:
         for _, level in sorted(levels.items()):
             held = (node for node in level if node.kind is not Kind.REDUCE)
             steps += _sweeps([(self._homes[n].placement, Write(n, n, n.location)) for n in held])
-            steps += [Reduce(node, placement) for node in level if node.kind is Kind.REDUCE]
+            reductions = [node for node in level if node.kind is Kind.REDUCE]
+            for start in range(0, len(reductions), _MOST_IN_A_PASS):
+                first, *beside = reductions[start : start + _MOST_IN_A_PASS]
+                steps.append(Reduce(first, placement, tuple(beside)))
         return steps
 
     @staticmethod
@@ -231,6 +303,10 @@ def _sweeps(writes: list[tuple[Placement, Write]]) -> list[Step]:
 def contiguous_suffix(group: Group, axes: Axes, least: int) -> int:
     """Where the inner dimension starts: it spans the last `axes` that every access walks as one."""
     addresses = [address for _, address in group.traffic()]
+    counted = ((node, ats) for node, ats in group.computed.items() if node.kind is Kind.IOTA)
+    addresses += [
+        ix.compose((node.detail,), node.shape, at)[0] for node, ats in counted for at in ats
+    ]
     start = len(axes)
     while start > 0:
         inner = axes[start:]

@@ -2,12 +2,17 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tilefoundry._jit.errors import BadTypeError, BadValueError
+from tilefoundry._jit.graph import build
+from tilefoundry._jit.graph.node import Node, region_of
+from tilefoundry._jit.layouts import index as ix
+from tilefoundry._jit.layouts.index import Expr
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import shape_of
@@ -16,6 +21,8 @@ from tilefoundry.namespace.elementwise import check_cast, delivered_whole
 from tilefoundry.namespace.registry import aliasing, implements, outside
 from tilefoundry.tracing.geometry import memory_order
 from tilefoundry.tracing.scalars import pinned
+
+_LONG_ROW = 16
 
 
 def _along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
@@ -74,6 +81,22 @@ _stacking(np.dstack, np.atleast_3d, lambda _: 2)
 _stacking(np.column_stack, lambda x: x if x.ndim > 1 else x.reshape(-1, 1), lambda _: 1)
 
 
+def _rotated(array: Any, axis: int, cut: int) -> Any:
+    """As views that a kernel reads in place. Adjacent elements stay so, on each side of the cut."""
+    order = memory_order([array._geometry])
+    node, axis = build.transpose(p.read(array), order), order.index(axis)
+    at, extent = ix.identity(node.shape), node.shape[axis]
+
+    def moved(position: Expr) -> Node:
+        return build.view(node, node.shape, (*at[:axis], position, *at[axis + 1 :]))
+
+    if prod(node.shape[axis + 1 :]) >= _LONG_ROW:
+        return p.fresh(moved((at[axis] + cut) % extent), order)
+    wrapped = at[axis] + cut - extent
+    rotated = build.where(build.holds(wrapped, node.shape), moved(wrapped), moved(at[axis] + cut))
+    return p.fresh(rotated, order)
+
+
 @implements(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = p.as_array(a)
@@ -84,9 +107,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         np.array(pinned(shift)), normalize_axis_tuple(pinned(axis), a.ndim, allow_duplicate=True)
     ):
         cut = -int(distance) % max(a.shape[along], 1)
-        result = concatenate(
-            [result[_along(along, cut, None)], result[_along(along, None, cut)]], along
-        )
+        if cut and not region_of(p.current_trace().scope):
+            result = _rotated(result, along, cut)
+        else:
+            result = concatenate(
+                [result[_along(along, cut, None)], result[_along(along, None, cut)]], along
+            )
     return result
 
 

@@ -14,7 +14,9 @@ from tilefoundry._jit.backends.cpu import halves
 from tilefoundry._jit.backends.cpu.llvm import I8, I32, I64, Vectors, element_type
 from tilefoundry._jit.dtypes import BOOL, DType
 from tilefoundry._jit.kernel import ir
-from tilefoundry._jit.layouts.index import Expr, Guard, Var
+from tilefoundry._jit.layouts.index import Expr, Guard, Var, variables
+
+_LONGEST_SHUFFLED = 8  # stride
 
 
 def emit(builder: Any, kernel: ir.Kernel, block: Any, next_cta: Any, step: Any) -> None:
@@ -65,12 +67,18 @@ class _Emitter:
             else:
                 scalar = builder.bitcast(word, element_type(argument.dtype))
                 self.registers[argument.name] = self.vectors.splat(scalar, 1)
-        for buffer in (*kernel.private, *kernel.shared):
-            element = _memory_type(buffer.dtype)
-            with builder.goto_entry_block():
-                space = builder.alloca(ll.ArrayType(element, buffer.size))
-            space.align = 64
-            self.pointers[buffer] = builder.bitcast(space, element.as_pointer())
+        shared = self._space(kernel.shared_bytes)
+        places = {buffer: builder.gep(shared, [I64(at)]) for buffer, at in kernel.shared.items()}
+        places |= {buffer: self._space(buffer.nbytes) for buffer in kernel.private}
+        for buffer, place in places.items():
+            self.pointers[buffer] = builder.bitcast(place, _memory_type(buffer.dtype).as_pointer())
+        self.nowhere = self._space(8)  # takes the stores that a guard turns away
+
+    def _space(self, nbytes: int) -> Any:
+        with self.b.goto_entry_block():
+            space = self.b.alloca(ll.ArrayType(I8, nbytes))
+        space.align = 64
+        return self.b.bitcast(space, I8.as_pointer())
 
     def block(self, body: Sequence[ir.Statement]) -> None:
         for statement in body:
@@ -237,8 +245,9 @@ class _Emitter:
         b.store(vector(None), cell)
 
         def whole() -> None:
-            if lanes > 1 and access.offset.stride(ir.lane_var(lanes)) == 2:
-                b.store(self.every_other(pointers[0], lanes), cell)
+            stride = access.offset.stride(ir.lane_var(lanes)) or 0
+            if lanes > 2 and (stride == -1 or 1 < stride <= min(_LONGEST_SHUFFLED, lanes)):
+                b.store(self.strided(pointers, stride), cell)
                 return
             parts = [b.load(pointer, align=1) for pointer in pointers]
             b.store(parts[0] if access.runs else self.vectors.of(parts), cell)
@@ -250,13 +259,19 @@ class _Emitter:
         value = b.load(cell)
         return b.icmp_unsigned("!=", value, vector(None)) if result.dtype == BOOL else value
 
-    def every_other(self, first: Any, lanes: int) -> Any:
-        """Two loads that overlap by an element, so that nothing past the last lane is read."""
-        b, vector = self.b, ll.VectorType(first.type.pointee, lanes).as_pointer()
-        starts = (b.gep(first, [I64(n)]) for n in (0, lanes - 1))
-        low, high = (b.load(b.bitcast(start, vector), align=1) for start in starts)
-        chosen = [2 * k + (2 * k >= lanes) for k in range(lanes)]
-        return b.shuffle_vector(low, high, self.vectors.numbers(chosen, I32))
+    def strided(self, pointers: list[Any], stride: int) -> Any:
+        """Whole vectors, of which the last ends with the last lane, and shuffles."""
+        b, lanes = self.b, len(pointers)
+        first, vector = pointers[-(stride < 0)], ll.VectorType(pointers[0].type.pointee, lanes)
+        wanted = [abs(stride) * k for k in range(lanes)][:: 1 if stride > 0 else -1]
+        last, result = max(wanted) + 1 - lanes, vector(None)
+        for start in dict.fromkeys([*range(0, last, lanes), last]):
+            part = b.load(b.bitcast(b.gep(first, [I64(start)]), vector.as_pointer()), align=1)
+            chosen = (
+                lanes + n - start if 0 <= n - start < lanes else k for k, n in enumerate(wanted)
+            )
+            result = b.shuffle_vector(result, part, self.vectors.numbers(chosen, I32))
+        return result
 
     def store(self, access: ir.Access, register: ir.Register) -> None:
         b, lanes = self.b, register.lanes
@@ -264,6 +279,12 @@ class _Emitter:
         if register.dtype == BOOL:
             value = b.zext(value, ll.VectorType(I8, lanes))
         pointers = self.addresses(access, lanes)
+        if lanes == 1 and any(v.name.startswith("at") for v in variables(access.guard)):
+            # Data decides, so a branch would often be mispredicted.
+            holds = b.extract_element(self.mask(access.guard, 1), I32(0))
+            pointer = b.select(holds, pointers[0], b.bitcast(self.nowhere, pointers[0].type))
+            b.store(b.extract_element(value, I32(0)), pointer, align=1)
+            return
 
         def whole() -> None:
             for lane, pointer in enumerate(pointers):

@@ -98,3 +98,8 @@ template <class T> INLINE void atomic_min(T* p, T x) { atomicMin(p, x); }
 BY_SWAPS(atomic_max, f32, max_nan) BY_SWAPS(atomic_max, f64, max_nan)
 BY_SWAPS(atomic_min, f32, min_nan) BY_SWAPS(atomic_min, f64, min_nan)
 """
+
+CLUSTERS = r"""template <class T> INLINE T* in_cta(T* p, u32 rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(p) : "r"(rank)); return p;
+}
+"""

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.backends.cuda import hopper
-from tilefoundry._jit.backends.cuda.prelude import ATOMICS, PRELUDE
+from tilefoundry._jit.backends.cuda.prelude import ATOMICS, CLUSTERS, PRELUDE
 from tilefoundry._jit.dtypes import F32, SHORT_NAME
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.kernel import ir
@@ -120,7 +120,12 @@ class _Printer:
         else:
             self.block(kernel.body)
         has_atomics = any(isinstance(s, ir.Store) and s.atomic for s in kernel.statements)
-        head = [PRELUDE, *[ATOMICS] * has_atomics, *[hopper.PRELUDE] * is_swizzled]
+        head = [
+            PRELUDE,
+            *[ATOMICS] * has_atomics,
+            *[CLUSTERS] * (kernel.cluster > 1),
+            *[hopper.PRELUDE] * is_swizzled,
+        ]
         head += (text.replace("NAME", name) for text, name in self.atoms.items())
         head += (f"// {line}" for line in (f"mesh: {mesh}", *kernel.layouts))
         residents = f", {kernel.residents}" * bool(self.atoms or kernel.producer)
@@ -198,6 +203,15 @@ class _Printer:
                 )
                 call = f"if ({_guard(access.guard)}) {call}" if access.guard else call
                 self.write(f"EACH(lane, {value.lanes}) {call}" if value.lanes > 1 else call)
+            case ir.Store(access, value, to_cluster=True):
+                place = f"in_cta({_pointer(access.buffer, access.offset)}, thread)"
+                self.write(f"if (thread < {self.kernel.cluster}) *{place} = {value.name};")
+            case ir.ClusterBarrier(arrives, waits):
+                if arrives:
+                    order = "release" if waits else "relaxed"
+                    self.write(f'asm volatile("barrier.cluster.arrive.{order};" ::: "memory");')
+                if waits:
+                    self.write('asm volatile("barrier.cluster.wait;" ::: "memory");')
             case ir.Store(access, value):
                 self.transfer(access, value, loads=False)
             case ir.Barrier():

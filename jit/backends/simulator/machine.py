@@ -91,6 +91,7 @@ class Machine:
         self.registers: dict[str, NDArray] = {}
         self.running: Any = True  # which units
         self.in_flight: list[list[Callable[[], object]]] = [[]]  # groups of asynchronous copies
+        self.in_cluster: list[Callable[[], object]] = []  # stores on their way to other CTAs
         self.data: dict[ir.Buffer, NDArray] = {}
         self.shadows: dict[ir.Buffer, Shadow] = {}
         self.numbers = {buffer: number for number, buffer in enumerate(kernel.shared)}
@@ -131,6 +132,13 @@ class Machine:
                     self.registers[target.name] = self.registers[source.name]
                 case ir.Load(result, access):
                     self.registers[result.name] = self.load(access, result.lanes)
+                case ir.Store(access, value, to_cluster=True):
+                    self.store_to_cluster(access, self.registers[value.name])
+                case ir.ClusterBarrier(arrives, waits):
+                    if arrives and waits:
+                        self.barrier()
+                        while self.in_cluster:
+                            self.in_cluster.pop()()
                 case ir.Store(_, value):
                     self.store(statement, self.registers[value.name], value.lanes)
                 case ir.AsyncCopy(access, source):
@@ -267,6 +275,16 @@ class Machine:
             self.tensor_cores.unfenced.add(buffer)
         if buffer.storage is Storage.GMEM:
             self.observer.stored(buffer, statement.location, offsets, units)
+
+    def store_to_cluster(self, access: ir.Access, values: NDArray) -> None:
+        """Thread `k` of each CTA stores to CTA `k` of its cluster."""
+        size, (cta, thread) = self.kernel.cluster, divmod(self.unit, self.threads)
+        with self.restricted((size - 1 - self.kernel.mesh.thread.expr,)):
+            active, offsets, _ = self.accessed(access, 1)
+        owners = ((cta // size * size + thread) * self.threads)[active]
+        elements = self.track(access.buffer, offsets, owners, Shadow.vacate)
+        self.data[access.buffer][elements] = np.broadcast_to(values, active.shape)[active]
+        self.in_cluster.append(partial(self.track, access.buffer, offsets, owners, Shadow.fill))
 
     def track(
         self, buffer: ir.Buffer, offsets: NDArray, units: NDArray, touch: Callable[..., Findings]

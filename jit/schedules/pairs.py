@@ -1,0 +1,59 @@
+"""Reductions over every pair of a row and a column, as in distances, forces and kernel sums.
+
+No element is read for one pair alone. So each lane keeps a row's operands in registers, and all
+lanes meet the same column at once.
+"""
+
+from tilefoundry._jit.fusion.group import Group, extent
+from tilefoundry._jit.layouts.index import ceil_div
+from tilefoundry._jit.layouts.mesh import WARP, Mesh
+from tilefoundry._jit.layouts.placement import Factor, Placement, across
+from tilefoundry._jit.placed.steps import Placed
+from tilefoundry._jit.schedules import tiling
+from tilefoundry._jit.schedules.canonical import Canonical
+from tilefoundry._jit.target import Target
+
+_LEAST_GPU_ROWS = 2048
+_MOST_HELD = 64  # registers
+
+
+def schedule(group: Group, target: Target) -> Placed | None:
+    rows, columns = set(group.rows), set(group.columns or ())
+    if (
+        not columns
+        or group.gathered
+        or extent(group.rows) < (_LEAST_GPU_ROWS if target.is_gpu else 32)
+    ):
+        return None
+    used = [address.variables for _, address in group.traffic()]
+    if any(columns & axes for axes in used[: len(group.roots)]) or any(
+        rows & axes and columns & axes for axes in used
+    ):
+        return None
+    canonical = Canonical(group, [group.columns or (), group.rows], holds_along=0)
+    length, width = canonical.shape
+    held = canonical.invariants
+    if target.is_gpu:
+        words = sum(ceil_div(node.dtype.itemsize, 4) for node in held)
+        lanes = next(
+            n
+            for n in (4, 2, 1)
+            if n == 1 or (n * words <= _MOST_HELD and width >= n * tiling.RESIDENT_THREADS)
+        )
+        idle = ceil_div(2 * tiling.RESIDENT_THREADS * lanes, width)
+        deep = tiling.power_of_two_above(
+            max(1, min(idle, length // 16, 2 * tiling.THREADS // WARP))
+        )
+        wide = max(WARP, tiling.THREADS // 2 // deep)
+    else:
+        widest = max(
+            4, *(node.dtype.itemsize for node in canonical.nodes if node.dtype.kind == "f"), 4
+        )
+        lanes, deep, wide = target.vector_bytes // widest * (2 if width >= 256 else 1), 1, 1
+    mesh = Mesh.of((ceil_div(width, wide * lanes),), (deep, wide))
+    strip, part, thread = mesh.axes
+    factors = (
+        (Factor(ceil_div(length, deep)), across(part)),
+        (across(strip), across(thread), Factor(lanes)),
+    )
+    return canonical.placed("pairs", Placement(mesh, canonical.shape, factors), held)
