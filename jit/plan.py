@@ -10,10 +10,11 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from tilefoundry._jit.errors import UnsupportedError
-from tilefoundry._jit.fusion.chains import Chain, chained
+from tilefoundry._jit.fusion.bands import banded
+from tilefoundry._jit.fusion.chains import chained
 from tilefoundry._jit.fusion.components import split_components
 from tilefoundry._jit.fusion.fuse import fuse, strided_base
 from tilefoundry._jit.fusion.group import Group
@@ -236,15 +237,14 @@ def _steps(
                 raise _UnplacedError(part.region, str(error)) from None
         else:
             fused = chained(fuse(part.exported, part.is_given), part.exported, target)
-            for step in _narrowed(fused, target):
-                yield from (
-                    map(launch, place(step, target))
-                    if isinstance(step, Group | Chain)
-                    else [LibraryCall(step)]
-                )
+            for step in _narrowed(banded(fused, target), target):
+                if isinstance(step, Node):
+                    yield LibraryCall(step)
+                else:
+                    yield from map(launch, place(step, target))
 
 
-def _narrowed(steps: list[Group | Chain | Node], target: Target) -> list[Group | Chain | Node]:
+def _narrowed(steps: list[Any], target: Target) -> list[Any]:
     """Groups from one line of an unrolled loop mostly differ in their offsets alone."""
     alike = defaultdict(list)
     for group in steps:

@@ -70,7 +70,7 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
     body = [*lets, *started, *reserved, *builder.body, *reserved]
     offsets = shared.allocate(body, builder.locals, target.vector_bytes)
     if mesh.threads > 1:
-        body = shared.with_barriers(body, offsets, lowering.rings, placed.by_hand)
+        body = shared.with_barriers(body, offsets, lowering.rings, placed.by_hand or placed.rereads)
     only_if = placed.only_if and (values.buffer(placed.only_if[0]), placed.only_if[1])
     kernel = ir.Kernel(
         name,

@@ -97,15 +97,13 @@ def _accumulate(
 
 def _counts_up(reduction: Node) -> bool:
     """Whether it has positions, and a unit meets them in ascending order."""
-    positions, (axis, *others) = reduction.inputs[-1], reduction.detail.axes
-    if (
-        len(reduction.inputs) < 2
-        or positions.kind is not Kind.IOTA
-        or others
-        or region_of(reduction.scope)
-    ):
+    positions, axes = reduction.inputs[-1], reduction.detail.axes
+    if len(reduction.inputs) < 2 or positions.kind is not Kind.IOTA or region_of(reduction.scope):
         return False
-    return (positions.detail.stride(ix.axis_vars(positions.shape)[axis]) or 0) > 0
+    return (
+        len(axes) == 1
+        and (positions.detail.stride(ix.axis_vars(positions.shape)[axes[0]]) or 0) > 0
+    )
 
 
 def _fold_lanes(builder: Builder, reducer: Reducer, state: State) -> State:

@@ -17,6 +17,7 @@ _LEAST_TILED = 1 << 15
 _LEAST_PREPARED = 1 << 26
 _LEAST_SPLIT = 1 << 30
 _MOST_PROLOGUE_USES = 128
+_MOST_IN_BANDS = 1 << 20  # a CTA for each row is as quick, and can go on to the next steps
 _SQUARE_ROOT_OF_RANGE = 2.0**63
 
 
@@ -41,6 +42,13 @@ def tile_products(graph: Graph, target: Target) -> Graph:
         a, b = _folded(*inputs)
         (m, k), n = a.shape[-2:], b.shape[-1]
         if min(m, n) < 2 or max(m, n) < 8 or k < 4 or m * n < 64 or a.size * n < _LEAST_TILED:
+            return node
+        if (
+            node.dtype in (F32, F64)
+            and a.size * n <= _MOST_IN_BANDS
+            and k * n <= 1 << 14
+            and m <= 64
+        ):
             return node
         return build.reshape(_tiled(operands, a, b, target), node.shape)
 

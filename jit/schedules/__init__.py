@@ -1,11 +1,13 @@
 """Places a fused group on a mesh, by its structure alone."""
 
+from tilefoundry._jit.fusion.bands import Bands
 from tilefoundry._jit.fusion.chains import Chain
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.products.gemm import Gemm
 from tilefoundry._jit.schedules import (
     attention,
+    bands,
     columns,
     elementwise,
     gemm,
@@ -30,8 +32,10 @@ SCHEDULES = (
 )
 
 
-def place(group: Group | Chain, target: Target) -> list[Placed]:
+def place(group: Group | Chain | Bands, target: Target) -> list[Placed]:
     """One kernel, or two of which a flag lets one run."""
+    if isinstance(group, Bands):
+        return [bands.schedule(group)]
     if isinstance(group, Chain):
         return [stencils.schedule(group, target)]
     if group.product is None:

@@ -44,6 +44,7 @@ class Canonical:
         dims: Sequence[Axes],
         tile: Tile | None = None,
         holds_along: int | None = None,
+        arguments: Arguments | None = None,
     ) -> None:
         """With a `tile`, it covers that part of the group's axes alone.
 
@@ -56,7 +57,7 @@ class Canonical:
         self.scanned = [
             i for i, axes in enumerate(dims) if group.scanned and axes == group.scanned[:1]
         ]
-        self.arguments = tile.arguments if tile else Arguments(group.frames)
+        self.arguments = tile.arguments if tile else arguments or Arguments(group.frames)
         self._group, self._homes, self._tile = group, dict[Node, Home](), tile
         self._flat: dict[Var, Expr] = dict(tile.positions) if tile else {}
         for axes, position in zip(dims, ix.identity(self.shape), strict=False):

@@ -48,7 +48,7 @@ def _along_lanes(canonical: Canonical, chunk: int, target: Target) -> Placed:
     steps = Factor(ceil_div(chunk + shift.hi, threads * lanes))
     along = (across(part), across(own), steps, across(thread), Factor(lanes))
     placement = Placement(mesh, canonical.shape, ((across(block), across(row)), along), shift)
-    return canonical.placed("scan", placement, set())
+    return canonical.placed("scans", placement, set())
 
 
 def _across_lanes(canonical: Canonical, chunk: int, target: Target) -> Placed:
@@ -68,4 +68,4 @@ def _across_lanes(canonical: Canonical, chunk: int, target: Target) -> Placed:
         (across(part), across(own), Factor(chunk)),
         (across(strip), across(thread), Factor(lanes)),
     )
-    return canonical.placed("scan", Placement(mesh, canonical.shape, factors), set())
+    return canonical.placed("scans", Placement(mesh, canonical.shape, factors), set())

@@ -41,7 +41,7 @@ def _in_order(group: Group, update: Node, target: Target) -> Placed:
     mesh = Mesh.of((tasks,), ())
     along = (Factor(ceil_div(length, lanes)), Factor(lanes))
     factors = ((across(mesh.axes[0]),), (Factor(rows),), along)
-    return canonical.placed("scatter", Placement(mesh, canonical.shape, factors), set())
+    return canonical.placed("scatters", Placement(mesh, canonical.shape, factors), set())
 
 
 def _through_a_tile(group: Group, update: Node, target: Target) -> Placed | None:
@@ -57,7 +57,7 @@ def _through_a_tile(group: Group, update: Node, target: Target) -> Placed | None
     cta, thread = mesh.axes
     along = (Factor(ceil_div(vectors, ctas)), across(cta), across(thread), Factor(lanes))
     placed = canonical.placed(
-        "scatter", Placement(mesh, canonical.shape, ((Factor(1),), along), shift), set()
+        "scatters", Placement(mesh, canonical.shape, ((Factor(1),), along), shift), set()
     )
     (sweep,) = placed.steps
     assert isinstance(sweep, Sweep)

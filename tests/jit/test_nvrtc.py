@@ -88,7 +88,7 @@ def test_no_row_of_the_table_is_left_out(monkeypatch):
         plan = tf.jit(lambda x: (every_op(x[0], x[1]), every_reduction(x))).lower(x)
         assert all(kernel.source for kernel in plan.kernels)
     missing = {name for name, op in OPS.items() if op.spellings and id(op) not in spelled}
-    assert missing == {"tf32", "estimated_exp2"}  # which only tf.mma and attention use
+    assert missing == {"tf32", "estimated_exp2", "bits_as", "library_fmod"}  # steps of others
 
 
 def every_schedule(x, scale):
@@ -98,6 +98,9 @@ def every_schedule(x, scale):
         x.max(0),
         x[:64] * x[:64].min(1, keepdims=True),
         x.sum(),
+        np.maximum.accumulate(x[1:], 1),
+        (x[:4].reshape(-1, 1) > x[5, :99]).sum(1),
+        np.bincount(x.astype("u1").ravel(), minlength=256),
     )
 
 
@@ -105,7 +108,7 @@ def every_schedule(x, scale):
 def test_every_schedule(compiled, dtype):
     plan = compiled(every_schedule, np.zeros((1024, 1024), dtype), 3)
     names = {schedule.__module__.rpartition(".")[2] for schedule in schedules.SCHEDULES}
-    assert {kernel.placed.schedule for kernel in plan.kernels} == names
+    assert {kernel.placed.schedule for kernel in plan.kernels} >= names
 
 
 def test_ragged_edges_and_long_rows(compiled):

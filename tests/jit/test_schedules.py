@@ -113,6 +113,28 @@ def test_pairs(backend, function, rows, columns):
     check(function, backend, x, c)
 
 
+def layers(x, w):
+    for _ in range(3):
+        h = np.clip(x @ w, -2, 2)
+        x = x + h - h.max(-1, keepdims=True)
+    return x
+
+
+def scattered_steps(x, w):
+    x[1:] += x[:-1].sum(0)
+    w[:, 0] = x.T[: len(w)].max(1)
+    return (w - w.mean()).min(0), x[::-1] * w[0, 0]
+
+
+@pytest.mark.parametrize(
+    "function, rows, width", [(layers, 32, 128), (layers, 19, 45), (scattered_steps, 9, 32)]
+)
+def test_small_kernels_become_one(backend, function, rows, width):
+    x, w = whole_numbers((rows, width)), whole_numbers((width, width), seed=1)
+    assert schedules(function, x, w) == ["bands"]
+    check(function, backend, x, w)
+
+
 def long_rows(x):
     shifted = x - x.max(1, keepdims=True)
     return shifted - shifted.sum(1, keepdims=True), x.argmin(1)
