@@ -1,0 +1,1 @@
+"""A seeded differential fuzzer: random programs must do what they do under NumPy."""
