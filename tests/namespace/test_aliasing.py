@@ -101,7 +101,7 @@ def test_numpy_may_write_known_values(statement):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("np.add.at(x, [0], 1)", "np.add.at is not supported"),
+        ("np.divide.at(x, [0], 2)", "np.divide.at is not supported"),
         ("np.ma.asarray(y)", "keeping a view"),
         ("np.nested_iters(y, [[0], [1]])", "keeping a view"),
         ("as_strided(y, (10,), (8,))", "whole elements"),

@@ -30,8 +30,8 @@ BAD = """
     np.array([x[0], x[0, :2]]) | bool(x) | float(x) | np.roll(x, 1, 2) | np.full(3, x[0])
 """
 LATER = """
-    x[y[:, 0] > 0] | x[[]] | x[y > 0] | np.cumsum(x) | x.cumsum()
-    np.add.accumulate(x) | np.linalg.inv(x) | np.arcsin(x * 1j) | x.astype(str) | x[[]] = 1
+    x[[]] | np.gcd(y, 6) | np.fft.fft(x) | x.tobytes()
+    np.subtract.accumulate(x) | np.linalg.inv(x) | np.arcsin(x * 1j) | x.astype(str) | x[[]] = 1
 """
 
 

@@ -32,22 +32,22 @@ CASES = """
     return np.linalg.solve(x + 1, y * 2.0) * 2
     w, v = np.linalg.eigh(x + x.T); return w + 1, v * 2
     return np.linalg.slogdet(x * 2), np.linalg.det(x) * x
-    u, n = np.unique(x * 2, return_counts=True); return u * n, len(u)
-    return x[x > 0] * 2, x[y % 4] + 1, x[[0, 1], [2, 3]], np.where(x > 0), x.nonzero()
-    x[y % 4] = x * 2; x[x > 3] += 1; return x + 1
-    t = x * 2; t[0].sort(); t.partition(1); return t + x
-    before = x + 1; x.sort(0); return before, x + 1
-    x += 1; np.put(x, [0, 5], [7, 8]); x *= 2; np.fill_diagonal(x[::-1], 0)
-    np.add.at(x, y % 4, 1); np.cumsum(x, 0, out=x); return x - 1
-    return np.cumsum(x[::-1], 1, out=x) is x
+    u, i, _ = np.intersect1d(x * 2, y, return_indices=True); return u * i, len(u)
+    return x[y > -9, [0, 1, 2, 3]] * 2, x[[]] + 1
+    x[y > -9, y % 4] = x[0] * 2; return x + 1
+    t = x * 2; np.place(t[0], y > 0, [7, 8]); np.putmask(t, x > 1, x); return t + x
+    before = x + 1; np.place(x, x > 0, [7, 8]); return before, x + 1
+    x += 1; np.put(x, [0, 55], [7, 8], "wrap"); x *= 2; np.fill_diagonal(x[::-1], 0)
+    np.divide.at(x, y % 4, 2); np.subtract.accumulate(x, 0, out=x); return x - 1
+    return np.ldexp(x[::-1], 1, out=x) is x
     v = np.diag(x); x += 1; return v * 2
     v = np.trim_zeros(x[0]); v += 1; return x + 0
-    v = x[y.argmax()]; v.sort(); return np.median(v), x + 0
+    v = x[y.argmax()]; np.place(v, v > 0, 7); return np.frexp(v), x + 0
     v = x.view(np.int64); x += 1; w = v + 0; v[0] = 0; return w, x * 2
     v = np.ones(4); w = v.view(np.int64); v += y; return w + 0
     i = x.flat; t = x + 1; i[3] = 100; x += 1; return t, i[3], x * 2
     m = np.ma.asarray(x); x += 1; return float(m.sum())
-    return x.strides, x.tobytes(), x.cumsum(1), x.take([1, 2]), x.compress([True], 0)
+    return x.strides, x.tobytes(), x.take([1, 22], mode="clip"), x.compress([True], 0)
     return np.add(x, 1, order="F"), np.nan_to_num(x, copy=False) is x, np.linalg.norm(x, "nuc")
     return np.fft.irfft(np.fft.rfft(x * 2) * x[:, :3]).real + x
     z = x + np.clongdouble(1j) * y; z *= x; z.real += 1; return (abs(z) * z).astype(complex) + x
@@ -74,7 +74,8 @@ def test_overlapping_arguments():
         x = whole_numbers(9, "f8", seed)
         return x[:6], x[3:]
 
-    check_twice(function_of("t = y + 1; x.sort(); y += 1; return t, np.cumsum(x)"), make=make)
+    text = "t = y + 1; np.place(x, x > 0, [7, 8]); y += 1; return t, np.frexp(x)"
+    check_twice(function_of(text), make=make)
 
 
 def test_scipy():
@@ -120,13 +121,13 @@ def test_errors_keep_their_type():
     x, y = arguments()
     x.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
-        tf.jit(function_of("x.sort()"), backend="reference")(x, y)
+        tf.jit(function_of("np.place(x, x > 0, 7)"), backend="reference")(x, y)
 
 
 def test_results_have_the_arguments_library():
     torch = pytest.importorskip("torch")
     function, (x, y) = (
-        function_of("x.sort(); return np.linalg.inv(x + 20 * np.eye(4))"),
+        function_of("np.place(x, x > 0, 7); return np.linalg.inv(x + 20 * np.eye(4))"),
         arguments(),
     )
     tensor = torch.tensor(x)
@@ -142,7 +143,7 @@ def test_device_arrays(library):
     options = {"device": "cuda"} if module is tf else {}
     ours = [module.asarray(a, **options) for a in (x, y)]
     function = function_of(
-        "x += 9 * np.eye(4); np.put(x, [1], 2); return np.linalg.solve(x, y) + 1"
+        "x += 9 * np.eye(4); np.place(x, x < 0, 2); return np.linalg.solve(x, y) + 1"
     )
     result = tf.jit(function)(*ours)
     assert type(result) is type(ours[0])
@@ -160,13 +161,13 @@ def test_the_plan_lists_fallbacks_and_harms_nothing():
     assert 'np.linalg.eigvalsh:\n  File "user.py", line 5' in str(plan)
     assert len(plan.kernels) == 3
     z = x + 1j
-    tf.jit(function_of("x *= 2; y.sort()")).lower(z, y)
+    tf.jit(function_of("x *= 2; np.place(y, y > 0, 7)")).lower(z, y)
     assert_same((x, y, z), (*arguments(), x + 1j))
 
 
 def test_check_covers_the_pieces_and_harms_nothing():
     x, y = arguments()
-    tf.check(function_of("y.sort(); " + PIECES), x, y)
+    tf.check(function_of("np.place(y, y > 0, 7); " + PIECES), x, y)
     assert_same((x, y), arguments())
 
 
@@ -238,13 +239,15 @@ class TestUndecorated:
     def test_large_arrays_stay_fused(self, monkeypatch):
         monkeypatch.setattr(pace, "OPERATION", 1)
         monkeypatch.setattr(pace, "_PIECE", 1)
+        monkeypatch.setattr(pace, "LEAST_IN_PIECES", 1)
         jitted = tf.jit(function_of(PIECES))
-        assert all(self.traced(jitted, *arguments()) for _ in range(4))
+        assert [self.traced(jitted, *arguments()) for _ in range(3)] == [True, False, False]
         assert "undecorated" not in str(jitted.lower(*arguments()))
 
     def test_a_long_loop_leaves_the_trace_midway(self):
         def count(x):
             y, n = x * 2, 0
+            print(end="")  # from here on, the call cannot start again
             for i in range(300):
                 if y[i] > 0:
                     y[i + 1] -= 1
@@ -267,7 +270,7 @@ class TestUndecorated:
 
     def test_past_the_operation_limit(self, monkeypatch):
         monkeypatch.setattr(trace, "MOST_OPERATIONS", 50)
-        function = function_of("for _ in range(99): x += y")
+        function = function_of("for _ in [0] * 99: x += y")
         check_twice(function, "auto")
         assert "limit of 50" in str(tf.jit(function).lower(*arguments()))
 

@@ -70,7 +70,24 @@ def test_bad_input_changes_nothing():
     assert_array_equal(x, np.arange(4.0))
 
 
-def test_bad_input_after_a_write_has_run_leaves_what_numpy_leaves(play):
+def test_bad_input_after_a_piece_has_run_changes_nothing():
+    state, x = SimpleNamespace(calls=0), np.arange(4.0)
+
+    @tf.jit(backend="cpu")
+    def f(x):
+        state.calls += 1
+        x += 1
+        if x[0] > 0:
+            x *= 2
+        return x + np.ones(3)
+
+    with pytest.raises(ValueError, match="broadcast"):
+        f(x)
+    assert state.calls == 0
+    assert_array_equal(x, np.arange(4.0))
+
+
+def test_bad_input_after_an_effect_that_cannot_be_undone_leaves_what_numpy_leaves(play):
     def story(jit):
         state, x = SimpleNamespace(calls=0), np.arange(4.0)
 
@@ -78,8 +95,8 @@ def test_bad_input_after_a_write_has_run_leaves_what_numpy_leaves(play):
         def f(x):
             state.calls += 1
             x += 1
-            if x[0] > 0:
-                x *= 2
+            print(x)
+            x *= 2
             return x + np.ones(3)
 
         with pytest.raises(ValueError, match="broadcast"):
