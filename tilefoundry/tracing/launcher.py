@@ -81,7 +81,13 @@ class Launcher:
             size, gpu = memory.dtype.itemsize, memory.span.gpu
             stream = "0" if gpu is None else self.library.stream(gpu, self.names)
             start = f"{memory.span.source} + {first * size}"
-            lines.append(f"undo.save({start}, {(last - first + 1) * size}, {gpu}, {stream})")
+            arrays = tuple(
+                ((x.offset - first) * size, (*at.shape, size), (*(n * size for n in at.strides), 1))
+                for x in memory.inputs
+                if 0 not in (at := x.layout).shape
+            )
+            nbytes = (last - first + 1) * size
+            lines.append(f"undo.save({start}, {nbytes}, {gpu}, {stream}, {arrays})")
         return lines
 
     def _argument(self, parameter: Node) -> tuple[str, int | None]:
