@@ -70,5 +70,19 @@ def is_ordered(value):
     return is_real(value) and (value.dtype.kind != "V" or not np.isnan(value).any())
 
 
-CONDITIONS = (sums_exactly, multiplies_exactly, is_real, is_inexact, fits, is_tame, is_ordered)
+def is_numpys(*values):
+    """Where ml_dtypes promotes bfloat16 otherwise than NumPy does float16, we follow NumPy."""
+    return all(np.asarray(value).dtype.kind != "V" for value in values)
+
+
+CONDITIONS = (
+    is_numpys,
+    sums_exactly,
+    multiplies_exactly,
+    is_real,
+    is_inexact,
+    fits,
+    is_tame,
+    is_ordered,
+)
 NAMES = {"np": np, "math": math, "filled": filled} | {f.__name__: f for f in CONDITIONS}

@@ -61,7 +61,10 @@ def _used(w, chosen):
     axis = w.pick([None, 0, -1])
     choices = [reduced(w, chosen, axis)] * 4 + [
         (f"np.cumsum({chosen}, {axis}) + False", f"sums_exactly({chosen})"),
-        (f"{chosen}.T @ {chosen} + False", f"sums_exactly({chosen}, {chosen})"),
+        (
+            f"{chosen}.T @ {chosen} + False",
+            f"sums_exactly({chosen}, {chosen}) and is_numpys({chosen})",
+        ),
         (f"np.int64({w.pick([f'len({chosen})', f'{chosen}.size'])})", "True"),
         (f"{chosen}[{w.pick(['0', '-1', '::-1', '1:', ':2', 'None', f'{chosen} > 1'])}]", "True"),
         (f"np.where({chosen} > 1, {chosen}, 1)", "True"),
@@ -108,4 +111,4 @@ def moving(w, x):
     require(w[total].size)
     place = ", ".join(w.pick(points) if n >= bound else "0" for n in w[total].shape)
     w.hidden |= {name, lines[-1].split()[0]}
-    return lines + store(w, f"{total}[{place}]", value)
+    return lines + store(w, f"{total}[{place or '...'}]", value)

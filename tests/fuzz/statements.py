@@ -39,7 +39,9 @@ def elementwise(w, x):
         f"np.where({x} > 1, {y}, {z})".replace("(-2)", "2"),
         w.pick([f"np.clip({x}, 1, 3)", f"{x} ** 2", f"np.select([{x} > 2, {x} < 1], [{x}, 1])"]),
     ]
-    return w.define(w.pick(choices), f"is_real({x}, {y})")
+    text = w.pick(choices)
+    chooses = [f"is_numpys({x}, {y}, {z})"] * ("where" in text or "select" in text)
+    return w.define(text, f"is_real({x}, {y})", *chooses)
 
 
 def complexes(w, x):
@@ -105,7 +107,7 @@ def product(w, x):
     require(w[x].size * w[y].size < 3e6)
     choices = [f"{x} @ {y}"] * 3 + [f"np.dot({x}, {y})", f"np.einsum('...i,...i', {x}, {y})"]
     choices += [f"np.outer({x}, {y})", f"np.convolve({x}, {y}[:3], 'same')"]
-    return w.define(f"{w.pick(choices)} + False", f"sums_exactly({x}, {y})")
+    return w.define(f"{w.pick(choices)} + False", f"sums_exactly({x}, {y}) and is_numpys({x}, {y})")
 
 
 def rearrangement(w, x):

@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import pairwise
 from types import FrameType
 from typing import Any
@@ -19,6 +20,7 @@ from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.numbers import weak
 from tilefoundry.namespace.registry import operation
 from tilefoundry.tracing.bytecode import feeds_a_for, for_body
+from tilefoundry.tracing.pace import RunsUndecorated, StartsAgain
 from tilefoundry.tracing.scalars import concrete
 from tilefoundry.tracing.trace import active_trace
 
@@ -76,7 +78,13 @@ def _rolled(
     try:
         while obstacle and len(trips) < min(len(steps), _MOST_TRIES):
             with recorder.trip(Scope(trace.scope, trips=var, location=location), None):
-                yield item(weak_integer(var.expr * steps.step + steps.start))
+                try:
+                    yield item(weak_integer(var.expr * steps.step + steps.start))
+                except GeneratorExit:
+                    # A stand-in may be the cause, or a later trip. The next step gets the signal.
+                    with suppress(StartsAgain, RunsUndecorated):
+                        trace.retreats.unroll("it is left early", (site, location))
+                    raise
             if len(trips) > 1 and (obstacle := difference(*trips[-2:]) or ""):
                 _carry_numbers(trips, frame)
         if obstacle and len(trips) < len(steps):
@@ -85,7 +93,16 @@ def _rolled(
         trace.retreats.rolling.pop()
         if not trace.retreats.is_abandoned:
             settle(trace, trips, not obstacle)
+    if trace.tactics.plain_numbers and not trace.scope:
+        _read_numbers(frame)
     yield from map(item, steps[len(trips) :] if obstacle else ())
+
+
+def _read_numbers(frame: FrameType) -> None:
+    """Code that is not traced will follow, and it would not take a stand-in for a number."""
+    for name, value in list(frame.f_locals.items()):
+        if type(value) is Array and value._trace and value._is_weak:
+            _assign(frame, name, [], value.item())
 
 
 def _carry_numbers(trips: list[Trip], frame: FrameType) -> None:
@@ -97,6 +114,7 @@ def _carry_numbers(trips: list[Trip], frame: FrameType) -> None:
             continue
         if {*map(type, history)} == {int}:
             is_steady = len({b - a for a, b in pairwise(history)}) == 1 and len(history) == 3
+            is_steady &= max(map(abs, history)) < 2**31  # so that no number of trips overflows it
         else:
             is_steady = type(history[-1]) is float
         name, *attributes = path.split(".")
@@ -109,7 +127,7 @@ def _as_traced(number: Any) -> Array:
     return weak(p.cast(p.as_array(number), F64 if type(concrete(number)) is float else I64))
 
 
-def _assign(frame: FrameType, name: str, attributes: list[str], value: Array) -> None:
+def _assign(frame: FrameType, name: str, attributes: list[str], value: Any) -> None:
     if not attributes:
         frame.f_locals[name] = value
         if sys.version_info < (3, 13):

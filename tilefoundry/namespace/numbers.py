@@ -18,6 +18,7 @@ from tilefoundry.tracing.scalars import on_host
 from tilefoundry.tracing.trace import active_trace
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _GROWTH: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -46,11 +47,45 @@ def is_python(value: Any) -> bool:
     return value._is_weak if type(value) is Array else type(value) is bool or p.is_weak(value)
 
 
-def _is_small(value: Any) -> bool:
+def _greatest(value: Any) -> int:
+    """A bound on the magnitude of an integer."""
     if type(value) is not Array:
-        return bool(abs(value) < 2**31)
+        return int(abs(value))
     form = Forms(p.current_trace()).of(p.read(value))
-    return max(-form.lo, form.hi) < 2**31
+    return max(-form.lo, form.hi)
+
+
+def _is_small(value: Any, bound: int = 2**31) -> bool:
+    return _greatest(value) < bound
+
+
+def _is_integer(value: Any) -> bool:
+    return value.dtype == I64 if type(value) is Array else isinstance(value, int)
+
+
+def _refuse(wrong: Any, error: type[TileFoundryError], cause: str) -> None:
+    if wrong is not False:
+        p.refuse_if(p.read(p.as_array(wrong)), error, cause)
+
+
+def _refuse_rounding(name: str, operands: tuple[Any, ...]) -> None:
+    """Python divides integers, and compares one with a float, without rounding them first."""
+    integers = list(filter(_is_integer, operands))
+    if (name == "truediv" and len(integers) == 2) or (name in _COMPARISONS and len(integers) == 1):
+        for value in (x for x in integers if not _is_small(x, 2**53)):
+            cause = "a Python integer that the kernel computes is too large for an exact float"
+            _refuse((value > 2**53) | (value < -(2**53)), BadOverflowError, cause)
+
+
+def _refuse_power(base: Any, exponent: Any, result: Any) -> None:
+    """Where NumPy gives NaN or infinity, Python raises or turns to complex numbers."""
+    is_new = np.isfinite(base) & np.isfinite(exponent) & ~np.isfinite(result)
+    if type(exponent) is not int or exponent < 0:
+        _refuse(is_new & np.equal(base, 0), BadDivisionError, "zero to a negative power")
+    if not _is_integer(exponent):
+        cause = "a power of Python floats that the kernel computes is complex"
+        _refuse(is_new & np.isnan(result), BadValueError, cause)
+    _refuse(is_new, BadOverflowError, "a power of Python floats is out of range")
 
 
 def _refuse_overflow(value: Any) -> None:
@@ -61,15 +96,27 @@ def _refuse_overflow(value: Any) -> None:
 @operation
 def _as_in_python(name: str, *operands: Any) -> Any:
     """`operands` are in the written order."""
+    trace = p.current_trace()
+    if name in ("pow", "lshift") and not (trace.scope or trace.conditions):
+        return on_host(getattr(operator, name), *operands)  # which has no limit on its integers
     if name in (*_ARITHMETIC, "neg", "pos", "abs"):
         operands = tuple(
             x if p.is_weak(x) else weak(p.cast(x, I64)) if type(x) is Array else int(x)
             for x in operands
         )
-    if name in ("truediv", "floordiv", "mod") and (is_zero := operands[1] == 0) is not False:
-        p.refuse_if(p.read(p.as_array(is_zero)), BadDivisionError, "division by zero")
+    if name in ("truediv", "floordiv", "mod"):
+        _refuse(operands[1] == 0, BadDivisionError, "division by zero")
+    if name in ("lshift", "rshift"):
+        _refuse(operands[1] < 0, BadValueError, "negative shift count")
+    _refuse_rounding(name, operands)
     result = _UFUNCS[name](*operands)
+    if name == "pow" and result.dtype == F64:
+        _refuse_power(*operands, result)
     is_safe = name not in _GROWTH or result.dtype != I64
+    if not is_safe and name in ("pow", "lshift"):
+        base, count = map(_greatest, operands)
+        if getattr(operator, name)(base, min(count, 64)) >= 2**63:
+            trace.retreats.unroll("an integer in it may outgrow 64 bits")
     if not is_safe and not (name in ("add", "sub", "mul") and all(map(_is_small, operands))):
         _refuse_overflow(_GROWTH[name](*(p.converted(x, F64) for x in operands)))
     return weak(result)

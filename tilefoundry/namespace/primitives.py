@@ -225,6 +225,15 @@ def converted(value: Any, dtype: DType) -> Array:
         )
         cause = f"an integer is out of bounds for {dtype}"
         refuse_if(build.any_of(outside), BadOverflowError, cause)
+    if dtype_of(array) is float and dtype.kind in "iu":
+        node, (low, high) = build.apply("trunc", read(array)), dtypes.extremes(dtype)
+        refuse_if(build.apply("isnan", node), BadValueError, "cannot convert float NaN to integer")
+        outside = (
+            build.compared("less", node, float(low)),
+            build.compared("greater_equal", node, float(int(high) + 1)),
+        )
+        cause = f"a float is out of bounds for {dtype}"
+        refuse_if(build.any_of(outside), BadOverflowError, cause)
     return cast(array, dtype)
 
 

@@ -64,7 +64,7 @@ class Retreats:
     def want_plain_numbers(self) -> None:
         """Stand-ins for numbers gain nothing in a trace that is not kept, and could get out."""
         self.insist()
-        if self.has_scalars:
+        if self.has_scalars and not self._trace.tactics.plain_numbers:
             self.start_again(plain_numbers=True)
 
     def before_fallback(self, reason: str) -> None:

@@ -144,6 +144,7 @@ class Trace:
             held.clear()
 
     def count_operation(self) -> None:
+        self.retreats.insist()
         self.operations += 1
         pace, is_free = self.pace, not (self.scope or self.conditions)
         if self.uncached_because:
@@ -519,6 +520,7 @@ class Trace:
 
     def cut(self) -> None:
         """As `pause`, where nothing needs it."""
+        self.retreats.insist()
         if self.refusal:
             raise self.refusal
         if self.uncached_because:

@@ -124,6 +124,7 @@ class Watcher:
             with self.untraced.shared.watching():
                 return function(*args, **kwargs)
         except (Exception, SystemExit) as error:
+            self.retreats.insist()
             self.retreats.unroll("it raises an exception")
             if type(error) is ValueError and any(memory.exposed for memory in self.trace.real):
                 error.add_note("Under tf.jit, code that is not traced gets arrays read-only.")
