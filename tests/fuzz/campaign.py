@@ -23,6 +23,7 @@ def _arguments():
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="of the first program")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--light", action="store_true", help="programs of fewer kernels")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="then start no more")
     parser.add_argument("--minimise", type=float, default=5, help="seconds for each mismatch")
     return parser.parse_args()
@@ -41,7 +42,7 @@ def _work(given, deadline, taken, counts, current):
             return
         seed = current.value = given.seed + number
         faulthandler.dump_traceback_later(HUNG_AFTER + given.minimise, exit=True)
-        case = generated(seed, given.arrays)
+        case = generated(seed, given.arrays, given.light)
         options = Options(given.backend, given.arrays, crowded=bool(seed % 2))
         verdict, error = verdict_of(case, options)
         if error:

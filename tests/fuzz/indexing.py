@@ -34,6 +34,14 @@ def gather(w, x):
     return lines + w.define(w.pick([*choices, f"np.take_along_axis({x}, {index}, {axis})"]))
 
 
+def picking(w, x):
+    """A view whose place depends on the data."""
+    require(w[x].ndim and w[x].size)
+    y, axis = w.name(), w.pick([0, -1])
+    index = f"{w.pick([f'np.argmax({y} > 1)', f'({y} > 1).sum()'])} % {w[x].shape[axis]}"
+    return w.define(f"{x}[{'..., ' * -axis}{index}]")
+
+
 def scatter(w, x):
     lines, key, _, _ = _key(w, x)
     target = f"{x}[{key}]"

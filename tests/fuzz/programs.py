@@ -14,6 +14,7 @@ FAILURES = (TypeError, ValueError, IndexError, OverflowError, ZeroDivisionError)
 WRITES = [s.update, s.update, s.rebinding, s.rebinding, s.stencil, ix.masked_update, ix.scatter]
 READS = [s.arithmetic, s.elementwise, s.view, s.reduction, s.centring, s.rearrangement] * 2
 READS += [s.cast, s.complexes, s.pairs, s.product, s.scan, s.sorting, ix.gather, ix.masking]
+READS += [ix.picking]
 
 
 def _accepted(w, kind):
@@ -101,6 +102,9 @@ def for_loop(w, x):
     return [*before, f"for {i} in {w.pick(steps)}:", *body, *after]
 
 
+HEAVY = (branch, while_loop, number, for_loop, ix.masking, s.sorting, s.stencil, s.fallback)
+
+
 def _mistake(w):
     """A last statement that NumPy refuses."""
     for _ in range(20):
@@ -119,14 +123,17 @@ def _mistake(w):
     return []
 
 
-def generated(seed, arrays="numpy"):
+def generated(seed, arrays="numpy", light=False):
+    """A light program is short, and seldom has a statement that takes many kernels."""
     with quietly():
         w = Writer(seed, arrays)
         # Each program leans on a few kinds of statement, which finds more than an even mix does.
         kinds = [*READS, *WRITES, ix.masking, s.fallback, s.approximate, s.approximate]
         kinds += [branch, branch, while_loop, number, for_loop, for_loop, for_loop]
+        if light and w.chance(0.9):
+            kinds = [kind for kind in kinds if kind not in HEAVY]
         kinds = [s.arithmetic, *w.random.choices(kinds, k=w.pick([2, 3, 6]))]
-        wanted = w.pick([1, 2, 2, 3, 3, 4, 4, 10 if w.chance(0.3) else 2])
+        wanted = w.pick([1, 1, 2] if light else [1, 2, 2, 3, 3, 4, 4, 4 + 6 * w.chance(0.3)])
         for _ in range(60):
             if lines := _accepted(w, w.pick(kinds)):
                 w.lines += lines
@@ -135,7 +142,10 @@ def generated(seed, arrays="numpy"):
             else:
                 w.replay()
         names = w.arrays()
-        results = [names[-1], *w.random.sample(names, min(len(names), w.pick([0, 1, 2])))]
+        results = [
+            names[-1],
+            *w.random.sample(names, min(len(names), w.pick([0, 1, 2]) * (not light))),
+        ]
         assigned = [line.split(" = ")[0] for line in w.lines]
         results += [name for name in assigned if re.fullmatch(r"(ulps|near|n)\d+", name)]
         w.lines += _mistake(w) if w.chance(0.03) else []

@@ -40,7 +40,9 @@ def elementwise(w, x):
         w.pick([f"np.clip({x}, 1, 3)", f"{x} ** 2", f"np.select([{x} > 2, {x} < 1], [{x}, 1])"]),
     ]
     text = w.pick(choices)
-    chooses = [f"is_numpys({x}, {y}, {z})"] * ("where" in text or "select" in text)
+    chooses = [f"is_numpys({x}, {y}, {z})"] * any(
+        name in text for name in ("where", "select", "clip")
+    )
     return w.define(text, f"is_real({x}, {y})", *chooses)
 
 

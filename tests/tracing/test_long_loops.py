@@ -36,6 +36,7 @@ ROLLED = """
     n = 3; for _ in range(30):; > y += n; > n += 2; return n
     s = x * 0; for row in np.outer(x, y):; > s = s - row; return s
     for i in range(24):; > y[i] = y[:i].sum() % 7; > x[i:] += 1
+    v = x.reshape(6, 4)[y.argmax() % 6]; y[:] = float(x[0]); for i in range(20):; > v += i
     for i in range(20):; > x[x > i % 3] -= 1; > y[0] += y[y > 0].sum() % 3
 """
 BODIES = """
@@ -69,6 +70,7 @@ AFTERWARDS = """
     return json.dumps([i, t]) | print(end=""); return i, t | raise KeyError(i)
     return f"{i} {t:.2f} {t!r}" | return x[:i], [0] * i | return isinstance(t, float), type(i)
     return i**30, t // 0.5 | return np.fft.fftshift(x * t) | return {i: t} | return x.tobytes()
+    return i << 70, i * 2**62, 10**30 // i
 """
 
 

@@ -34,6 +34,8 @@ REPEATED = """
     y[::2] += 1; k = int(y[0]) % 3; x[k:] = 0; return x[:k] + 1
     x += 1; z = np.linalg.solve(np.eye(6) * 2, x); x -= z; return z if z[0] > 0 else x
     v = x[::2]; v += 1; if y[0] > 0:; > v = x[1::2]; v *= 3; return v
+    v = x.reshape(3, 2)[y.argmax() % 3]; y[:] = 0; s = float(x[0]); v += 1; return v + s
+    v = x.reshape(3, 2)[y.argmax() % 3]; y[:] = 0; s = float(x[0]); return v, v[x.argmin() % 2]
     np.add.at(x, y % 6, 1); if x[0] > 0:; > x[y % 6] = 5; return x + 0
     x[x > 0] = 9; t = x[y > 0]; return t * 2 if t.sum() > 9 else t
 """
@@ -199,7 +201,7 @@ def test_memory_stays_flat_in_a_long_while_loop():
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["torch", "cupy"])
 class TestDeviceArrays:
-    @pytest.mark.parametrize("line", [0, 5, 7, 8])
+    @pytest.mark.parametrize("line", [0, 5, 7, 9, 10])
     def test_hits_and_misses(self, name, line, traces):
         function, library = function_of(lines_of(REPEATED)[line]), device_library(name)
         jitted = tf.jit(function)

@@ -84,7 +84,8 @@ class Variables:
                 memory.number, place, value.dtype, value._is_scalar, value._is_weak
             )
             self.objects[path] = weakref.ref(value)
-            if start := geometry.loaded:
+            if geometry.loaded:
+                start, _ = geometry.loaded.resolve(Geometry.dense(()))
                 self.arrays[f"{path}'s start"] = Held(
                     start.number, Geometry.dense(()), start.dtype, True, False
                 )

@@ -97,7 +97,8 @@ def _refuse_overflow(value: Any) -> None:
 def _as_in_python(name: str, *operands: Any) -> Any:
     """`operands` are in the written order."""
     trace = p.current_trace()
-    if name in ("pow", "lshift") and not (trace.scope or trace.conditions):
+    is_large = any(type(x) is int and not _is_small(x) for x in operands)
+    if (is_large or name in ("pow", "lshift")) and not (trace.scope or trace.conditions):
         return on_host(getattr(operator, name), *operands)  # which has no limit on its integers
     if name in (*_ARITHMETIC, "neg", "pos", "abs"):
         operands = tuple(

@@ -192,7 +192,7 @@ def _loading(
         steps, weight = by("add", by("multiply", steps, -1), most), -weight
         offset -= most * weight
     if geometry.loaded and (earlier := loaded_variable([offset])):
-        theirs, before = offset.terms[earlier], geometry.loaded.read(Geometry.dense(()))
+        theirs, before = offset.terms[earlier], geometry.loaded.scalar()
         common, offset = gcd(theirs, weight), offset.substitute({earlier: 0})
         parts = by("multiply", steps, weight // common), by("multiply", before, theirs // common)
         steps, most, weight = (

@@ -403,7 +403,7 @@ class _ResultArrays:
         ):
             offset = str(geometry.offset.const)
             if geometry.loaded and (moving := loaded_variable([geometry.offset])):
-                steps = self._result(build.copy(geometry.loaded.read(Geometry.dense(()))), ())
+                steps = self._result(build.copy(geometry.loaded.scalar()), ())
                 offset += f" + {geometry.offset.terms[moving]} * int({steps})"
             where = f"{geometry.shape}, {geometry.strides}, {offset}, {array._writeable}"
             text = f"{self.trace.guards.names.name(library.view)}({base}, {where})"

@@ -111,6 +111,11 @@ class Memory:
             version = version.inputs[0]
         return max(0, min(ends)), min(self.size - 1, max(ends))
 
+    def scalar(self) -> Node:
+        """Its one element, which a piece may since have moved to real memory."""
+        memory, geometry = self.resolve(Geometry.dense(()))
+        return memory.read(geometry)
+
     def read(self, geometry: Geometry) -> Node:
         if geometry.part is not None:
             return parts.part(self.read(replace(geometry, part=None)), geometry.part)
@@ -120,7 +125,7 @@ class Memory:
             return self.pending.value
         if geometry.loaded is None:
             return build.at_addresses(self.contents(), geometry.shape, geometry.address)
-        contents, loaded = self.contents(), geometry.loaded.read(Geometry.dense(()))
+        contents, loaded = self.contents(), geometry.loaded.scalar()
         index = tuple(map(ix.as_expr, ix.unravel(geometry.address, contents.shape)))
         return build.gather(
             contents, geometry.shape, index, build.broadcast(loaded, geometry.shape)
@@ -162,7 +167,7 @@ class Memory:
         order = sorted(range(len(geometry.shape)), key=lambda axis: -abs(geometry.strides[axis]))
         walk = geometry.viewed(lambda ghost: ghost.transpose(order))
         with originating(origin):
-            start = geometry.loaded.read(Geometry.dense(())) if geometry.loaded else None
+            start = geometry.loaded.scalar() if geometry.loaded else None
             guard, loaded = steering(conditions, geometry.shape, start)
             coordinates = dict(zip(order, ix.identity(walk.shape), strict=True))
             guard = ix.compose(guard, geometry.shape, tuple(coordinates[i] for i in sorted(order)))
