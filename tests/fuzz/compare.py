@@ -56,6 +56,13 @@ def _outcome(function, arguments):
         return None, error
 
 
+def _comes_first(ours, theirs):
+    """An index is checked as the kernels run, so the trace may meet a later line's error first."""
+    lines = [line for frame, line in traceback.walk_tb(theirs.__traceback__)]
+    location = getattr(ours, "location", None)
+    return isinstance(theirs, IndexError) and location and location.line > lines[1]
+
+
 def compare(program, inputs, calls, options):
     """Gives "same", "error" if both raised one, or "refused". A mismatch raises."""
     library, jitted = LIBRARIES[options.arrays](), tf.jit(program, backend=options.backend)
@@ -73,7 +80,8 @@ def compare(program, inputs, calls, options):
             return "refused"
         if their_error:
             assert error, f"no error, where NumPy raises {their_error!r}"
-            if not all(isinstance(error, kind) for kind in kinds):
+            is_alike = all(isinstance(error, kind) for kind in kinds)
+            if not (is_alike or _comes_first(error, their_error)):
                 raise AssertionError(f"{error!r}, where NumPy raises {their_error!r}") from error
             is_unharmed = all(
                 x.tobytes() == y.tobytes() for x, y in zip(after, before, strict=True)

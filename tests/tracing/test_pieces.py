@@ -52,6 +52,8 @@ OTHERS = """
     x += 1; t = np.trim_zeros(x); t += 1; return np.union1d(x, y), len(t)
     a, b = np.frexp(x); a += b; w = np.fft.fftshift(x); w += 1; return a, w
     q, r = divmod(int(y[0]), 3); return x * q + r, max(float(x[0]), 1), min(x[0], x[1])
+    k = y[0].item(); return x[y.argmax() % 2 + k], y[(y + k) % 6]
+    k = y[0].item(); for i in range(20):; > x[(i + k) % 6] += (i + k) / 4 + (i > k)
     x += 1; s = float(x[0]); return json.dumps([s, int(y[0]), bool(y[1])])
 """
 

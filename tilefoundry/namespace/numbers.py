@@ -85,7 +85,8 @@ def _refuse_power(base: Any, exponent: Any, result: Any) -> None:
     if not _is_integer(exponent):
         cause = "a power of Python floats that the kernel computes is complex"
         _refuse(is_new & np.isnan(result), BadValueError, cause)
-    _refuse(is_new, BadOverflowError, "a power of Python floats is out of range")
+    is_large = is_new & np.isinf(result) & np.not_equal(base, 0)
+    _refuse(is_large, BadOverflowError, "a power of Python floats is out of range")
 
 
 def _refuse_overflow(value: Any) -> None:

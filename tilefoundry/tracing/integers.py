@@ -39,6 +39,8 @@ def folded(trace: Trace, node: Node) -> Node:
     given = [leaf for leaf in leaves if leaf.kind not in (Kind.CONSTANT, Kind.IOTA)]
     if not given or any(leaf.kind is not Kind.SCALAR or leaf.dtype.kind == "f" for leaf in given):
         return node
+    if any(map(trace.follows_data, given)):
+        return node
     new = {leaf: _pinned(trace, leaf) if leaf in given else leaf for leaf in leaves}
     for part in filter(_is_arithmetic, nodes):
         new[part] = build.rebuilt(part, tuple(new[source] for source in part.inputs))
@@ -65,7 +67,8 @@ class Forms:
 
     def _form(self, node: Node) -> Expr:
         is_integer = node.dtype.kind in "iu"
-        if is_integer and node.kind in (Kind.CONSTANT, Kind.SCALAR):
+        is_given = node.kind is Kind.SCALAR and not self._trace.follows_data(node)
+        if is_integer and (node.kind is Kind.CONSTANT or is_given):
             return as_expr(
                 (node if node.kind is Kind.CONSTANT else _pinned(self._trace, node)).value
             )

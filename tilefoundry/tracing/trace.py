@@ -468,7 +468,7 @@ class Trace:
 
     def evaluate_constant(self, node: Node) -> NDArray | None:
         """The value of `node`, if no input has a part in it."""
-        if self._follows_data(node):
+        if self.follows_data(node):
             return None
         nodes = ordered([node])
         parameters = tuple(n for n in nodes if n in self.bindings)
@@ -479,7 +479,7 @@ class Trace:
                 self.guards.require_equal(item, number)
         return reference.Evaluation(Graph(self.name, parameters, (node,), ()), given).results[0]
 
-    def _follows_data(self, node: Node) -> bool:
+    def follows_data(self, node: Node) -> bool:
         """Whether an array, a number read from one, a unit or a trip has a part in it."""
         known, stack = self._from_data, [node]
         while stack:
