@@ -87,3 +87,7 @@ def test_masked_arrays_are_refused():
     jitted(np.ones(3))
     with pytest.raises(tf.TileFoundryError, match="MaskedArray"):
         jitted(np.ma.array(np.ones(3), mask=[0, 1, 0]))
+
+
+def test_the_imaginary_part_of_a_real_array_is_read_only():
+    check_error(function_of("x.imag[0] = 1"), *arguments())

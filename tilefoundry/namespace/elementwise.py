@@ -337,6 +337,7 @@ def imag(val: Any) -> Any:
     if dtypes.is_complex(val.dtype):
         return p.part(val, 1)
     zeros: Any = np.zeros_like(val)
+    zeros._writeable = False
     return computed(zeros) if val._is_scalar else zeros
 
 

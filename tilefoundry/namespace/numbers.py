@@ -113,7 +113,7 @@ def _as_in_python(name: str, *operands: Any) -> Any:
     _refuse_rounding(name, operands)
     result = _UFUNCS[name](*operands)
     if name == "pow" and result.dtype == F64:
-        _refuse_power(*operands, result)
+        _refuse_power(operands[0], operands[1], result)
     is_safe = name not in _GROWTH or result.dtype != I64
     if not is_safe and name in ("pow", "lshift"):
         base, count = map(_greatest, operands)

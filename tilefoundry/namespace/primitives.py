@@ -229,8 +229,8 @@ def converted(value: Any, dtype: DType) -> Array:
         node, (low, high) = build.apply("trunc", read(array)), dtypes.extremes(dtype)
         refuse_if(build.apply("isnan", node), BadValueError, "cannot convert float NaN to integer")
         outside = (
-            build.compared("less", node, float(low)),
-            build.compared("greater_equal", node, float(int(high) + 1)),
+            build.compared("less", node, int(low)),
+            build.compared("greater_equal", node, int(high) + 1),
         )
         cause = f"a float is out of bounds for {dtype}"
         refuse_if(build.any_of(outside), BadOverflowError, cause)
