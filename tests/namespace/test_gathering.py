@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import check_call, check_cases, check_error, whole_numbers
+from support import check, check_call, check_cases, check_error, whole_numbers
 
 import tilefoundry as tf
 
@@ -100,3 +100,7 @@ def test_one_number_as_a_whole_operand(backend, fill):
         np.full(9, {fill})[y[0]], np.broadcast_to({fill}, 9)[y[0]]
     """
     check_cases(cases, backend, whole_numbers((100, 100), "f8"), np.array([1, 8, 0]), 2.0)
+
+
+def test_an_integer_beside_an_array_of_indices(backend):
+    check(lambda x, v: x[1, v], backend, whole_numbers((3, 33)), np.arange(17))

@@ -30,6 +30,8 @@ def is_basic(part: Any) -> bool:
 
 
 def _as_index(part: Any) -> Array:
+    if type(part) is int and abs(part) < 2**63:  # which then needs no buffer and no check
+        return p.fresh(build.constant(part, I64, ()))
     is_array = type(part) in (Array, np.ndarray) or isinstance(part, np.generic)
     if not is_array and not p.holds_traced(part):
         part = np.asarray(part)
