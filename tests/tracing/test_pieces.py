@@ -195,7 +195,7 @@ def test_memory_stays_flat_in_a_long_while_loop():
     try:
         for _ in range(2):  # traced, then repeated
             assert jitted(x, np.array([150]))[-1] == 150
-        assert tracemalloc.get_traced_memory()[1] < 15 * x.nbytes
+        assert x.nbytes < tracemalloc.get_traced_memory()[1] < 15 * x.nbytes
     finally:
         tracemalloc.stop()
 
