@@ -30,8 +30,8 @@ BAD = """
     np.array([x[0], x[0, :2]]) | bool(x) | float(x) | np.roll(x, 1, 2) | np.full(3, x[0])
 """
 LATER = """
-    x[y[:, 0] > 0] | x[[]] | x[y > 0] | np.cumsum(x) | x.cumsum()
-    np.add.accumulate(x) | np.linalg.inv(x) | np.arcsin(x * 1j) | x.astype(str) | x[[]] = 1
+    x[[]] | np.gcd(y, 6) | np.fft.fft(x) | x.tobytes()
+    np.subtract.accumulate(x) | np.linalg.inv(x) | np.arcsin(x * 1j) | x.astype(str) | x[[]] = 1
 """
 
 
@@ -87,3 +87,7 @@ def test_masked_arrays_are_refused():
     jitted(np.ones(3))
     with pytest.raises(tf.TileFoundryError, match="MaskedArray"):
         jitted(np.ma.array(np.ones(3), mask=[0, 1, 0]))
+
+
+def test_the_imaginary_part_of_a_real_array_is_read_only():
+    check_error(function_of("x.imag[0] = 1"), *arguments())
