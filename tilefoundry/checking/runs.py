@@ -8,6 +8,8 @@ import numpy as np
 
 from tilefoundry._jit.backends.program import Backend, Runner
 from tilefoundry._jit.backends.select import Choice, backend_of, gpu_is_usable, joined, plans_for
+from tilefoundry._jit.backends.stretches import Stretch
+from tilefoundry._jit.codegen import Namespace
 from tilefoundry._jit.dtypes import NDArray
 from tilefoundry._jit.errors import TileFoundryError
 from tilefoundry._jit.graph.node import Graph, Kind, Node, memory_of
@@ -34,8 +36,11 @@ class Bench:
         self.notes: dict[str, None] = {}
         self._runners: dict[Hashable, Runner] = {}
 
-    def load(self, launches: Sequence[Launch]) -> list[Runner]:
+    def load(self, launches: Sequence[Launch]) -> Sequence[Any]:
         return self.backend.load(launches)
+
+    def lines(self, stretch: Stretch, names: Namespace) -> list[str]:
+        return self.backend.lines(stretch, names)
 
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
         scratch = Owned.copy_of(np.full(nbytes + 1, POISON_BYTE, np.uint8), self.gpu)

@@ -167,9 +167,8 @@ def _compile(text: str) -> bytes:
 
 
 def _load(text: str) -> Callable[..., int]:
-    from tilefoundry._jit.backends.cpu import backend
+    from tilefoundry._jit.backends.cpu import loader
 
-    identity = ("elements", _compiler_digest(), *backend.toolchain(), text)
-    with backend.compiling:
-        entry = backend.link(cache.fetch(identity, lambda: _compile(text)))
-    return _ENTRY(ctypes.cast(entry, ctypes.c_void_p).value or 0)
+    identity = ("elements", _compiler_digest(), *loader.toolchain(), text)
+    with loader.compiling:
+        return _ENTRY(loader.link(cache.fetch(identity, lambda: _compile(text))))

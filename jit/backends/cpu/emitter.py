@@ -1,4 +1,4 @@
-"""Kernel IR as explicit LLVM vectors, in the body of a numba intrinsic.
+"""Kernel IR as explicit LLVM vectors.
 
 numba's own lowering of Python loops has no vector `exp` and widens narrow types, so it is not used.
 """
@@ -17,29 +17,12 @@ from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.index import Expr, Guard, Var
 
 
-def emit(builder: Any, kernel: ir.Kernel, block: Any, next_cta: Any, step: Any) -> None:
-    """Runs CTAs, `step` at a time, for as long as the shared counter `next_cta` has any left."""
+def emit(builder: Any, kernel: ir.Kernel, block: Any, start: Any, stop: Any) -> None:
+    """Runs the CTAs from `start` to `stop` on the arguments at `block`."""
     emitter = _Emitter(builder, kernel, block)
-    ctas = I64(kernel.mesh.ctas)
-    counter = builder.inttoptr(next_cta, I64.as_pointer())
-    claim, work, done = (builder.append_basic_block(name) for name in ("claim", "work", "done"))
-    builder.branch(claim)
-    builder.position_at_end(claim)
-    alone = builder.icmp_unsigned("==", next_cta, I64(0))
-    with builder.if_then(builder.not_(alone)):
-        claimed, claimed_in = builder.atomic_rmw("add", counter, step, "monotonic"), builder.block
-    start = builder.phi(I64)
-    start.add_incoming(I64(0), claim)
-    start.add_incoming(claimed, claimed_in)
-    builder.cbranch(builder.icmp_signed("<", start, ctas), work, done)
-    builder.position_at_end(work)
-    stop = builder.add(start, step)
-    stop = builder.select(builder.icmp_signed("<", stop, ctas), stop, ctas)
     with cgutils.for_range(builder, stop, start=start) as loop:
         emitter.variables["cta"] = loop.index
         emitter.block([*kernel.prologue, *kernel.body])
-    builder.cbranch(alone, done, claim)
-    builder.position_at_end(done)
 
 
 def _memory_type(dtype: DType) -> Any:
