@@ -2,11 +2,13 @@
 
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from tilefoundry._jit.backends.host_memory import Lease, array_at
+from tilefoundry._jit.backends.stretches import Call, Repeat, Stretch, loop, one_by_one
 from tilefoundry._jit.codegen import Namespace
 from tilefoundry._jit.fusion.fuse import strided_base
 from tilefoundry._jit.graph import reference
@@ -22,8 +24,11 @@ Runner: TypeAlias = Callable[..., None]
 class Backend(Protocol):
     target: Target
 
-    def load(self, launches: Sequence[Launch]) -> list[Runner]:
-        """For each kernel, a function of the stream and its arguments."""
+    def load(self, launches: Sequence[Launch]) -> Sequence[Any]:
+        """For each kernel, the callee of its calls."""
+
+    def lines(self, stretch: Stretch, names: Namespace) -> list[str]:
+        """Python that runs the stretch on `stream`."""
 
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
         """The address of scratch memory, and a token for `release`."""
@@ -35,6 +40,9 @@ class Backend(Protocol):
 
 
 class OnHost:
+    def lines(self, stretch: Stretch, names: Namespace) -> list[str]:
+        return one_by_one(stretch, names)
+
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
         lease = Lease(nbytes)
         return lease.address, lease
@@ -49,25 +57,34 @@ class OnHost:
 def assemble(plan: Plan, backend: Backend) -> Runner:
     names = Namespace()
     given = [*plan.graph.parameters, *map(memory_of, plan.graph.results)]
-    where = {node: f"a{position}" for position, node in enumerate(given)}
-    where |= {node: f"scratch + {offset}" for node, offset in plan.scratch.items()}
+    where = {node: (f"a{position}", 0) for position, node in enumerate(given)}
+    where |= {node: ("scratch", offset) for node, offset in plan.scratch.items()}
     kernels = iter(backend.load(plan.kernels))
 
+    def bound(step: Step, counters: tuple[str, ...]) -> Call | Repeat:
+        if isinstance(step, HostLoop):
+            inner = (*counters, step.trips.name)
+            return Repeat(step.trips, tuple(bound(x, inner) for x in step.steps))
+        callee = next(kernels) if isinstance(step, Launch) else _library_runner(step, counters)
+        pairs = zip(step.operands, step.starts, strict=True)
+        operands = ((where[x][0], where[x][1] + start) for x, start in pairs)
+        return Call(callee, (*operands, *((name, 0) for name in counters)))
+
     def calls(steps: Sequence[Step], counters: tuple[str, ...]) -> Iterator[str]:
-        for step in steps:
-            if isinstance(step, HostLoop):
-                yield f"for {step.trips} in range({step.trips.lo}, {step.trips.hi + 1}):"
-                body = list(calls(step.steps, (*counters, step.trips.name))) or ["pass"]
-                yield from (f"    {line}" for line in body)
+        for needs_python, group in groupby(steps, _needs_python):
+            if not needs_python:
+                yield from backend.lines(tuple(bound(step, counters) for step in group), names)
                 continue
-            runner = next(kernels) if isinstance(step, Launch) else _library_runner(step, counters)
-            pairs = zip(step.operands, step.starts, strict=True)
-            arguments = ("stream", *(where[x] + f" + {n}" * bool(n) for x, n in pairs), *counters)
-            yield f"{names.name(runner)}({', '.join(arguments)})"
+            for step in group:
+                if isinstance(step, HostLoop):
+                    yield from loop(step.trips, calls(step.steps, (*counters, step.trips.name)))
+                else:
+                    yield from one_by_one((bound(step, counters),), names)
 
     lines = list(calls(plan.steps, ()))
     if plan.graph.flag:
-        flag = f"{names.name(backend.read_flag)}({where[plan.graph.flag]}, stream)"
+        base, offset = where[plan.graph.flag]
+        flag = f"{names.name(backend.read_flag)}({base} + {offset}, stream)"
         lines.append(f"{names.name(plan.graph.raise_fault)}({flag})")
     if plan.scratch:
         lines = [
@@ -78,6 +95,12 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
             f"    {names.name(backend.release)}(token, stream)",
         ]
     return names.function(["stream", *(f"a{position}" for position in range(len(given)))], lines)
+
+
+def _needs_python(step: Step) -> bool:
+    if isinstance(step, HostLoop):
+        return any(map(_needs_python, step.steps))
+    return isinstance(step, LibraryCall)
 
 
 def _library_runner(call: LibraryCall, counters: Sequence[str]) -> Runner:

@@ -1,110 +1,75 @@
 """Loads CPU kernels from the cache and runs them."""
 
 import ctypes
-import hashlib
-import os
 import struct
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache as memoised
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
-import llvmlite
-import llvmlite.binding as llvm
-
 from tilefoundry._jit import cache
-from tilefoundry._jit.backends.cpu.threads import share, thread_count
-from tilefoundry._jit.backends.program import OnHost, Runner
+from tilefoundry._jit.backends.cpu import tables
+from tilefoundry._jit.backends.cpu.loader import compiling, link, toolchain
+from tilefoundry._jit.backends.cpu.team import team
+from tilefoundry._jit.backends.program import OnHost
+from tilefoundry._jit.backends.stretches import Call, Stretch
+from tilefoundry._jit.codegen import Namespace
 from tilefoundry._jit.kernel import ir
-from tilefoundry._jit.layouts.index import ceil_div
 from tilefoundry._jit.plan import Launch
 from tilefoundry._jit.target import target_named
 
-# Vector instructions that take about as long as waking a thread does.
-_WORK_FOR_A_THREAD = 150_000
-_EMITTER_HELPERS = ("dtypes.py", "kernel/ir.py", "layouts/index.py")
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
+_KERNEL = ctypes.CFUNCTYPE(None)  # with no types to convert, a call takes half the time
+_DRIVE = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_size_t)
 
-_engines: dict[bytes, tuple[Any, Any]] = {}
-# A fork waits for a compile in another thread, whose locks the child would never see released.
-compiling = threading.RLock()
-os.register_at_fork(
-    before=compiling.acquire,
-    after_in_parent=compiling.release,
-    after_in_child=compiling._at_fork_reinit,  # type: ignore[attr-defined]
-)
+
+def _compile(kernel: ir.Kernel | None) -> bytes:
+    from tilefoundry._jit.backends.cpu import compiler
+
+    return compiler.compile_kernel(kernel) if kernel else compiler.compile_driver()
 
 
 @memoised
-def toolchain() -> tuple[str, ...]:
-    """All that the machine code depends on, besides the kernel."""
-    here = Path(__file__).parent
-    files = [*sorted(here.glob("*.py")), *(here.parents[1] / name for name in _EMITTER_HELPERS)]
-    emitter = b"".join(path.read_bytes() for path in files)
-    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
-    return (
-        hashlib.sha256(emitter).hexdigest(),
-        f"numba {metadata.version('numba')} {settings}",
-        f"llvmlite {llvmlite.__version__} {llvm.llvm_version_info}",
-        f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()}",
-        llvm.get_host_cpu_features().flatten(),
-    )
-
-
-def _compile(kernel: ir.Kernel) -> bytes:
-    from tilefoundry._jit.backends.cpu.compiler import compile_object
-
-    return compile_object(kernel)
-
-
-def link(code: bytes) -> Any:
-    if code not in _engines:
-        symbol, _, object_file = code.partition(b"\0")
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
-        engine.finalize_object()
-        _engines[code] = engine, _ENTRY(engine.get_function_address(symbol.decode()))
-    return _engines[code][1]
-
-
-def _work(body: Sequence[ir.Statement]) -> int:
-    return sum(
-        s.var.extent * _work(s.body)
-        if isinstance(s, ir.Loop)
-        else _work(s.body)
-        if isinstance(s, ir.Phase)
-        else 1
-        for s in body
-    )
-
-
-def _runner(kernel: ir.Kernel) -> Runner:
+def _driver() -> tuple[Callable[..., int], int]:
+    """`drive`, and the address of `serve`."""
     with compiling:
-        entry = link(cache.fetch(("cpu", *toolchain(), kernel.text), lambda: _compile(kernel)))
-    pack, ctas = struct.Struct(kernel.argument_format).pack, kernel.mesh.ctas
-    threads = min(thread_count(), ctas, ctas * _work(kernel.body) // _WORK_FOR_A_THREAD)
-    step = ceil_div(ctas, 16 * max(threads, 1))
+        code = cache.fetch(("cpu driver", *toolchain()), lambda: _compile(None))
+        return _DRIVE(link(code)), link(code, "serve")
 
-    def alone(stream: int, *arguments: Any) -> None:
-        entry(pack(*arguments), None, ctas)
 
-    def together(stream: int, *arguments: Any) -> None:
-        block, next_cta = pack(*arguments), ctypes.byref(ctypes.c_int64(0))
-        share(lambda: entry(block, next_cta, step), threads - 1)
+def _driven(table: tables.Table) -> Callable[..., None]:
+    """A function of the table's inputs."""
+    drive, serve = _driver()
+    frame_struct = struct.Struct("".join(table.inputs.values()) + "8x" * table.counters)
+    pack, writable = frame_struct.pack, (ctypes.c_char * frame_struct.size).from_buffer_copy
 
-    return together if threads > 1 else alone
+    def run(*values: Any) -> None:
+        frame = writable(pack(*values)) if table.counters else pack(*values)
+        at, helpers = table.address, team(serve) if table.members > 1 else 0
+        while at:
+            at = drive(frame, at, helpers)
+
+    return run
 
 
 class Cpu(OnHost):
     def __init__(self) -> None:
         self.target = target_named("cpu")
 
-    def load(self, launches: Sequence[Launch]) -> list[Runner]:
+    def load(self, launches: Sequence[Launch]) -> list[tables.Loaded]:
         distinct = {id(launch.kernel): launch.kernel for launch in launches}
-        runners = {key: _runner(kernel) for key, kernel in distinct.items()}
-        return [runners[id(launch.kernel)] for launch in launches]
+        loaded = {key: self._loaded(kernel) for key, kernel in distinct.items()}
+        return [loaded[id(launch.kernel)] for launch in launches]
+
+    def _loaded(self, kernel: ir.Kernel) -> tables.Loaded:
+        with compiling:
+            entry = link(cache.fetch(("cpu", *toolchain(), kernel.text), lambda: _compile(kernel)))
+        ctas, work = kernel.mesh.ctas, tables.work_of(kernel.body, self.target.vector_bytes)
+        return tables.Loaded(entry, kernel.argument_format, ctas, ctas * work)
+
+    def lines(self, stretch: Stretch, names: Namespace) -> list[str]:
+        match stretch:
+            case [Call(kernel) as call] if tables.team_size(stretch) == 1:  # it needs no driver
+                pack = names.name(struct.Struct(kernel.argument_format).pack)
+                ctas = names.name(ctypes.c_void_p.from_param(kernel.ctas))
+                return [f"{names.name(_KERNEL(kernel.entry))}({pack}({call.text}), None, {ctas})"]
+        table = tables.Table(stretch)
+        return [f"{names.name(_driven(table))}({', '.join(table.inputs)})"]

@@ -1,32 +1,56 @@
-"""Compiles a kernel with numba, into an object file that can be loaded without it."""
+"""Compiles LLVM modules for numba's target machine, into object files that load without numba.
 
+Nothing here is Python that needs types or wrappers, so numba's pipeline for that is left out.
+"""
+
+from functools import cache
 from typing import Any
 
-import numba
-from numba import types
-from numba.extending import intrinsic
+import llvmlite.binding as llvm
+from llvmlite import ir as ll
+from numba.core.codegen import JITCPUCodegen
 
+from tilefoundry._jit.backends.cpu import driver, words
 from tilefoundry._jit.backends.cpu.emitter import emit
+from tilefoundry._jit.backends.cpu.llvm import I64
 from tilefoundry._jit.kernel import ir
 
-_SIGNATURE = types.void(types.int64, types.int64, types.int64)
+
+@cache
+def _codegen() -> Any:
+    llvm.initialize_native_asmparser()
+    return JITCPUCodegen("tilefoundry")
 
 
-def compile_object(kernel: ir.Kernel) -> bytes:
-    """The entry point's symbol, a zero byte, and the object file."""
+def _object_file(module: Any, symbol: str) -> bytes:
+    """The symbol, a zero byte, and the object file."""
+    machine = _codegen()._tm
+    parsed = llvm.parse_assembly(str(module))
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(parsed, builder)
+    return bytes(symbol.encode() + b"\0" + machine.emit_object(parsed))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        emit(builder, kernel, *arguments)
-        return context.get_dummy_value()
 
-    def typer(context: Any, block: Any, next_cta: Any, step: Any) -> Any:
-        return _SIGNATURE, generate
+def _module() -> Any:
+    return _codegen()._create_empty_module("tilefoundry")
 
-    body = intrinsic(typer)
 
-    def entry(block: int, next_cta: int, step: int) -> None:
-        body(block, next_cta, step)
+def compile_kernel(kernel: ir.Kernel) -> bytes:
+    module = _module()
+    function = ll.Function(module, ll.FunctionType(ll.VoidType(), [I64] * 3), "kernel")
+    function.attributes.add("nounwind")
+    builder = ll.IRBuilder(function.append_basic_block())
+    # The entry block is kept for allocations.
+    body = function.append_basic_block()
+    builder.branch(body)
+    builder.position_at_end(body)
+    emit(builder, kernel, *function.args)
+    builder.ret_void()
+    return _object_file(module, function.name)
 
-    function = numba.cfunc(_SIGNATURE, error_model="numpy")(entry)
-    _, _, (code, _) = function._library.serialize_using_object_code()
-    return bytes(function.native_name.encode() + b"\0" + code)
+
+def compile_driver() -> bytes:
+    module = _module()
+    words.lower(driver, module)
+    return _object_file(module, driver.drive.__name__)

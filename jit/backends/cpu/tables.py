@@ -1,0 +1,83 @@
+"""A stretch of kernels as a table for the native driver."""
+
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilefoundry._jit.backends.cpu import driver
+from tilefoundry._jit.backends.cpu.threads import thread_count
+from tilefoundry._jit.backends.stretches import Repeat, Stretch, calls_of, inputs_of
+from tilefoundry._jit.kernel import ir
+from tilefoundry._jit.layouts.index import ceil_div
+
+# Work counts vector instructions, of which a core does a few thousand in a microsecond.
+_WORK_FOR_A_MEMBER = 4_000
+_WORK_FOR_A_CHUNK = 4_000
+_WORK_FOR_WAKING = 200_000  # in all the kernels of a stretch that can be shared
+_WORK_FOR_EACH_WOKEN = 50_000
+_MOST_CHUNKS = 16  # of a share
+
+
+class Loaded(NamedTuple):
+    entry: int  # a C function of the arguments' address and a range of CTAs
+    argument_format: str
+    ctas: int
+    work: int
+
+    @property
+    def most_members(self) -> int:
+        return max(1, min(self.ctas, self.work // _WORK_FOR_A_MEMBER))
+
+
+def work_of(body: Sequence[ir.Statement], vector_bytes: int) -> int:
+    total = 0
+    for statement in body:
+        match statement:
+            case ir.Loop(var, _, inner):
+                total += var.extent * work_of(inner, vector_bytes)
+            case ir.Phase(inner):
+                total += work_of(inner, vector_bytes)
+            case ir.Load(x, access) | ir.Store(access, x):
+                vectors = ceil_div(x.lanes * x.dtype.itemsize, vector_bytes)
+                total += 3 * vectors if access.runs else x.lanes
+            case ir.Compute(x):
+                total += ceil_div(x.lanes * x.dtype.itemsize, vector_bytes)
+            case _:
+                total += 1
+    return total
+
+
+def team_size(stretch: Stretch) -> int:
+    calls = calls_of(stretch)
+    work = sum(call.callee.work * times for call, times in calls if call.callee.most_members > 1)
+    return min(thread_count(), work // _WORK_FOR_EACH_WOKEN) if work >= _WORK_FOR_WAKING else 1
+
+
+class Table:
+    """The frame of a call has the values of `inputs`, then the counters of the table's loops."""
+
+    def __init__(self, stretch: Stretch) -> None:
+        self.inputs, self.members = inputs_of(stretch), team_size(stretch)
+        self._slots = {name: slot for slot, name in enumerate(self.inputs)}
+        self._words = array("q", [*self._encoded(stretch), driver.END])
+        self.address = self._words.buffer_info()[0]
+        self.counters = len(self._slots) - len(self.inputs)
+
+    def _encoded(self, stretch: Stretch) -> list[int]:
+        words: list[int] = []
+        for step in stretch:
+            if isinstance(step, Repeat):
+                slot = self._slots.setdefault(step.trips.name, len(self._slots))
+                body = self._encoded(step.body)
+                words += driver.ENTER, slot, step.trips.lo, 0, *body
+                words += driver.AGAIN, slot, step.trips.hi, len(body)
+                continue
+            kernel: Loaded = step.callee
+            members = min(self.members, kernel.most_members)
+            most = min(_MOST_CHUNKS, ceil_div(kernel.ctas, members))
+            chunks = max(1, min(most, kernel.work // (members * _WORK_FOR_A_CHUNK)))
+            words += driver.LAUNCH, kernel.entry, kernel.ctas, members, chunks, kernel.work
+            words.append(len(step.arguments))
+            for name, offset in step.arguments:
+                words += self._slots[name], offset
+        return words
