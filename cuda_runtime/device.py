@@ -1,37 +1,32 @@
 """One GPU's primary context: its modules, pooled memory and stream order."""
 
-import ctypes
 import os
-import struct
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 from cuda.bindings import driver
 
 from tilefoundry._cuda_runtime.errors import CudaError, checked
-from tilefoundry._cuda_runtime.tensor_maps import TensorMap
 
-_DEFAULT_SHARED_BYTES = 48 << 10
 _IDLE_POOL_BYTES = 4 << 30
-_KEPT_TENSOR_MAPS = 512  # for each kernel
 _Attribute = driver.CUdevice_attribute
 
-_started = _forked = False
+_started = forked = False
 
 
 def _note_fork() -> None:
-    global _forked
-    _forked = _started
+    global forked
+    forked = _started
 
 
 os.register_at_fork(after_in_child=_note_fork)
 
 
 def _refuse_after_fork() -> None:
-    if _forked:
+    if forked:
         raise CudaError(
             "CUDA cannot be used in a process forked after it started: "
             "use the 'spawn' start method, or backend='cpu'"
@@ -42,7 +37,7 @@ def count() -> int:
     """The number of usable GPUs: none without a driver, or after a fork."""
     global _started
     try:
-        if _forked or driver.cuInit(0)[0]:
+        if forked or driver.cuInit(0)[0]:
             return 0
     except RuntimeError:
         return 0
@@ -117,13 +112,16 @@ class Device:
         finally:
             driver.cuCtxPopCurrent()
 
+    def is_current(self) -> bool:
+        return not forked and int(driver.cuCtxGetCurrent()[1]) == self._context_id
+
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """A driver call in this device's context, which most often is current already."""
-        _refuse_after_fork()
-        current = int(driver.cuCtxGetCurrent()[1])
-        if current == self._context_id:
+        if self.is_current():
             return checked(function(*arguments))
-        if not current and not self.ordinal:  # what the CUDA runtime would choose, so it may stay
+        _refuse_after_fork()
+        if not (self.ordinal or int(driver.cuCtxGetCurrent()[1])):
+            # The CUDA runtime would choose the same, so it may stay.
             checked(driver.cuCtxSetCurrent(self._context))
             return checked(function(*arguments))
         with self.current():
@@ -160,20 +158,23 @@ class Device:
 
     def discard(self, address: int) -> None:
         """`release` on the default stream, for a finaliser."""
-        self._finalise("cuMemFreeAsync", address, 0)
+        self.finalise("cuMemFreeAsync", address, 0)
 
     def drain(self) -> None:
         """`synchronize` with the default stream, for a finaliser."""
-        self._finalise("cuStreamSynchronize", 0)
+        self.finalise("cuStreamSynchronize", 0)
 
-    def _finalise(self, function: str, *arguments: Any) -> None:
-        """It may run during a capture, after a fork or at exit, and cannot report a failure."""
+    def finalise(self, function: str, *arguments: Any) -> None:
+        """A driver call that may come in a capture, after a fork or at exit. It never fails."""
         if not self._is_exiting():
             with suppress(CudaError):
                 self.call_beside_capture(getattr(driver, function), *arguments)
 
     def synchronize(self, stream: int) -> None:
         self.call(driver.cuStreamSynchronize, stream)
+
+    def has_passed(self, event: Any) -> bool:
+        return not self.call(lambda: (0, driver.cuEventQuery(event)[0]))
 
     def synchronize_all(self) -> None:
         self.call(driver.cuCtxSynchronize)
@@ -189,52 +190,8 @@ class Device:
             self.call(driver.cuStreamWaitEvent, later, event, 0)
             self.call(driver.cuEventDestroy, event)
 
-    def launcher(
-        self,
-        cubin: bytes,
-        name: str,
-        argument_format: str,
-        ctas: int,
-        threads: int,
-        shared_bytes: int,
-        maps: Sequence[TensorMap] = (),
-    ) -> Callable[..., None]:
-        """A function of the stream and the kernel's arguments, which are eight bytes each."""
+    def function(self, cubin: bytes, name: str) -> Any:
         if cubin not in self._functions:
             module = self.call(driver.cuModuleLoadData, cubin)
             self._functions[cubin] = self.call(driver.cuModuleGetFunction, module, name.encode())
-        function = self._functions[cubin]
-        if shared_bytes > _DEFAULT_SHARED_BYTES:
-            attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            self.call(driver.cuFuncSetAttribute, function, attribute, shared_bytes)
-        size, pack = len(argument_format), struct.Struct(argument_format).pack_into
-        # The driver copies the arguments during the launch; until then a block serves one thread.
-        idle: list[tuple[Any, int]] = []
-        call, start = self.call, driver.cuLaunchKernel
-
-        @lru_cache(maxsize=_KEPT_TENSOR_MAPS)
-        def encoded(number: int, address: int) -> tuple[int, Any]:
-            descriptor = call(driver.cuTensorMapEncodeTiled, *maps[number].encoding(address))
-            return descriptor.getPtr(), descriptor
-
-        def launch(stream: int, *arguments: Any) -> None:
-            try:
-                block, pointers = idle.pop()
-            except IndexError:
-                block = (ctypes.c_uint64 * (2 * size + len(maps)))()
-                pointers = ctypes.addressof(block) + 8 * size
-                block[size : 2 * size] = list(range(ctypes.addressof(block), pointers, 8))
-            pack(block, 0, *arguments)
-            if maps:
-                held = [encoded(i, arguments[tensor.argument]) for i, tensor in enumerate(maps)]
-                block[2 * size :] = [pointer for pointer, _ in held]
-            # A launch in the wrong context fails and does nothing, so trying is the cheapest test.
-            if (
-                stream
-                or _forked
-                or start(function, ctas, 1, 1, threads, 1, 1, shared_bytes, None, pointers, 0)[0]
-            ):
-                call(start, function, ctas, 1, 1, threads, 1, 1, shared_bytes, stream, pointers, 0)
-            idle.append((block, pointers))
-
-        return launch
+        return self._functions[cubin]

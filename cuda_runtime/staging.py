@@ -1,46 +1,75 @@
 """Copies between pageable host memory and a GPU, through pinned chunks."""
 
 import ctypes
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from typing import Any
+import os
+from collections import defaultdict, deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
 
 from cuda.bindings import driver
 
 from tilefoundry._cuda_runtime.device import Device
 from tilefoundry._cuda_runtime.errors import uncapturable
 
-_CHUNK = 4 << 20
-_COPIERS = 4  # one thread's memcpy is several times slower than the bus
+_CHUNK = 2 << 20
+_FEW_BYTES = 1 << 12
+_COPIERS = min(8, os.cpu_count() or 1)  # one thread's memcpy is several times slower than the bus
+_MOST_BUSY_CHUNKS = 2 * _COPIERS  # so that a copier fills one while the bus empties another
 
-_idle: dict[Device, list[tuple[int, Any]]] = defaultdict(list)
+
+class _Chunk(NamedTuple):
+    address: int
+    event: Any  # marks the end of the last transfer that used it
 
 
-@contextmanager
-def _pinned(device: Device) -> Iterator[tuple[int, Any]]:
-    """A pinned chunk and its event, which marks the end of the last transfer that used it."""
+_idle: dict[Device, deque[_Chunk]] = defaultdict(deque)
+_idle_pages: dict[Device, list[int]] = defaultdict(list)
+
+
+def _take(device: Device) -> _Chunk:
+    idle = _idle[device]
+    with suppress(IndexError):
+        chunk = idle.popleft()
+        if len(idle) >= _MOST_BUSY_CHUNKS or device.has_passed(chunk.event):
+            return chunk
+        idle.appendleft(chunk)
+    event = device.call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    return _Chunk(int(device.call(driver.cuMemHostAlloc, _CHUNK, 0)), event)
+
+
+@cache
+def _copiers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_COPIERS, "tilefoundry-copier")
+
+
+def _in_chunks(device: Device, nbytes: int, copy: Callable[[_Chunk, int, int], None]) -> None:
+    starts = iter(range(0, nbytes, _CHUNK))
+
+    def work() -> None:
+        for start in starts:
+            chunk = _take(device)
+            try:
+                copy(chunk, start, min(_CHUNK, nbytes - start))
+            finally:
+                _idle[device].append(chunk)
+
+    if nbytes <= _CHUNK:
+        return work()
+    helpers = []
     try:
-        chunk, event = _idle[device].pop(0)
-    except IndexError:
-        chunk = int(device.call(driver.cuMemHostAlloc, _CHUNK, 0))
-        event = device.call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-    try:
-        device.call(driver.cuEventSynchronize, event)
-        yield chunk, event
+        with suppress(RuntimeError):  # there are none once the main thread has ended
+            for _ in range(min(_COPIERS - 1, (nbytes - 1) // _CHUNK)):
+                helpers.append(_copiers().submit(work))
+        work()
     finally:
-        _idle[device].append((chunk, event))
-
-
-def _in_chunks(nbytes: int, copy: Callable[[int, int], None]) -> None:
-    starts = range(0, nbytes, _CHUNK)
-    sizes = [min(_CHUNK, nbytes - start) for start in starts]
-    if len(sizes) == 1:
-        copy(0, nbytes)
-    elif sizes:
-        with ThreadPoolExecutor(_COPIERS) as pool:
-            list(pool.map(copy, starts, sizes))
+        deque(starts, maxlen=0)  # after a failure no further chunk begins
+        begun = [helper for helper in helpers if not helper.cancel()]
+        wait(begun)
+    for helper in begun:
+        helper.result()
 
 
 def upload(device: Device, destination: int, source: int, nbytes: int, stream: int) -> None:
@@ -52,25 +81,39 @@ def upload(device: Device, destination: int, source: int, nbytes: int, stream: i
         device.call(driver.cuMemcpyHtoDAsync, destination, kept, nbytes, stream)
         return
 
-    def copy(start: int, size: int) -> None:
-        with _pinned(device) as (chunk, event):
-            ctypes.memmove(chunk, source + start, size)
-            device.call(driver.cuMemcpyHtoDAsync, destination + start, chunk, size, stream)
-            device.call(driver.cuEventRecord, event, stream)
+    def copy(chunk: _Chunk, start: int, size: int) -> None:
+        device.call(driver.cuEventSynchronize, chunk.event)
+        ctypes.memmove(chunk.address, source + start, size)
+        device.call(driver.cuMemcpyHtoDAsync, destination + start, chunk.address, size, stream)
+        device.call(driver.cuEventRecord, chunk.event, stream)
 
-    _in_chunks(nbytes, copy)
+    _in_chunks(device, nbytes, copy)
 
 
 def download(device: Device, destination: int, source: int, nbytes: int, stream: int) -> None:
     """The host memory is complete on return."""
     if device.is_capturing(stream):
         raise uncapturable("a read of the GPU's memory by the host")
+    if 0 < nbytes <= _FEW_BYTES:
+        return _download_few(device, destination, source, nbytes, stream)
 
-    def copy(start: int, size: int) -> None:
-        with _pinned(device) as (chunk, event):
-            device.call(driver.cuMemcpyDtoHAsync, chunk, source + start, size, stream)
-            device.call(driver.cuEventRecord, event, stream)
-            device.call(driver.cuEventSynchronize, event)
-            ctypes.memmove(destination + start, chunk, size)
+    def copy(chunk: _Chunk, start: int, size: int) -> None:
+        device.call(driver.cuEventSynchronize, chunk.event)
+        device.call(driver.cuMemcpyDtoHAsync, chunk.address, source + start, size, stream)
+        device.call(driver.cuEventRecord, chunk.event, stream)
+        device.call(driver.cuEventSynchronize, chunk.event)
+        ctypes.memmove(destination + start, chunk.address, size)
 
-    _in_chunks(nbytes, copy)
+    _in_chunks(device, nbytes, copy)
+
+
+def _download_few(device: Device, destination: int, source: int, nbytes: int, stream: int) -> None:
+    idle = _idle_pages[device]
+    try:
+        page = idle.pop()
+    except IndexError:
+        page = int(device.call(driver.cuMemHostAlloc, _FEW_BYTES, 0))
+    device.call(driver.cuMemcpyDtoHAsync, page, source, nbytes, stream)
+    device.synchronize(stream)
+    ctypes.memmove(destination, page, nbytes)
+    idle.append(page)
