@@ -9,10 +9,16 @@ from tilefoundry._jit import dtypes
 from tilefoundry._jit.codegen import Namespace
 from tilefoundry._jit.dtypes import DType, Shape
 from tilefoundry._jit.errors import BadTypeError
+from tilefoundry._jit.layouts.layout import row_major_strides
 from tilefoundry.interop.library import Described, Library, refuse_subclass
 
 _TO_TORCH = {dtype: getattr(torch, dtype.name) for dtype in dtypes.SHORT_NAME}
 _FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
+# These skip the dispatcher, which is most of the cost of `torch.empty`. Not every version has them.
+_BARE_EMPTY = {
+    place: getattr(torch._C._dynamo.guards, f"_empty_strided_{place}", None)
+    for place in ("cpu", "cuda")
+}
 
 
 class Torch(Library):
@@ -62,8 +68,15 @@ class Torch(Library):
 
     def empty(self, shape: Shape, dtype: DType, gpu: int | None, names: Namespace) -> str:
         device = names.name(torch.device("cpu") if gpu is None else torch.device("cuda", gpu))
-        options = f"dtype={names.name(_TO_TORCH[dtype])}, device={device}"
-        return f"{names.name(torch.empty)}({shape}, {options})"
+        kind = names.name(_TO_TORCH[dtype])
+        usual = f"{names.name(torch.empty)}({shape}, dtype={kind}, device={device})"
+        bare = _BARE_EMPTY["cpu" if gpu is None else "cuda"]
+        if bare is None or not all(shape):
+            return usual
+        quick = f"{names.name(bare)}({shape}, {row_major_strides(shape)}, {kind})"
+        if gpu is None or torch.cuda.device_count() == 1:
+            return quick
+        return f"({quick} if {names.name(torch._C._cuda_getDevice)}() == {gpu} else {usual})"
 
     def view(
         self, base: Any, shape: Shape, strides: Sequence[int], offset: int, writeable: bool
