@@ -8,21 +8,16 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
 
+from tilefoundry._jit.backends.estimate import estimated_gain
 from tilefoundry._jit.backends.program import Backend, Runner, assemble, reference_runner
 from tilefoundry._jit.errors import DeviceError
-from tilefoundry._jit.graph.node import Graph, Kind, memory_of, ordered
+from tilefoundry._jit.graph.node import Graph
 from tilefoundry._jit.graph.simplify import checks_alone, without_checks
-from tilefoundry._jit.ops.table import OPS
 from tilefoundry._jit.plan import Plan, make_plan
 from tilefoundry._jit.target import Target
 
 BACKENDS = ("auto", "cuda", "cpu", "reference", "simulator")
 
-# Rough rates, to weigh a GPU's speed against the copies that host arrays need.
-_CORE_OPERATIONS_PER_SECOND = 2e10
-_BLAS_SPEEDUP = 2.5
-_GPU_OPERATIONS_PER_SECOND = 2e12
-_STAGED_BYTES_PER_SECOND = 1e10
 _LEAST_GAIN_SECONDS = 2e-3
 
 
@@ -39,26 +34,12 @@ def choose(graph: Graph, backend: str, data_on: int | None) -> Choice:
         return Choice(backend, (data_on or 0) if backend == "cuda" else None, "as requested")
     if data_on is not None:
         return Choice("cuda", data_on, "the data is there")
-    gain = _estimated_gain(graph)
+    gain = estimated_gain(graph)
     if gain < _LEAST_GAIN_SECONDS:
         return Choice("cpu", None, "a GPU would not repay the copies")
     if not gpu_is_usable():
         return Choice("cpu", None, "there is no usable GPU")
     return Choice("cuda", 0, f"an estimated {gain * 1e3:.0f} ms faster, copies included")
-
-
-def _estimated_gain(graph: Graph) -> float:
-    work = 0.0
-    for node in ordered(graph.roots):
-        if node.kind is Kind.MAP:
-            work += node.size * (OPS[node.detail].cost if node.detail in OPS else 1)
-        elif node.kind is Kind.DOT:
-            work += node.size * node.inputs[0].shape[-1] / _BLAS_SPEEDUP
-    moved = sum(
-        n.nbytes for n in (*graph.parameters, *graph.results, *map(memory_of, graph.writes))
-    )
-    on_cpu = work / (_CORE_OPERATIONS_PER_SECOND * (os.cpu_count() or 1))
-    return on_cpu - work / _GPU_OPERATIONS_PER_SECOND - moved / _STAGED_BYTES_PER_SECOND
 
 
 @cache

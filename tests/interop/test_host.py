@@ -97,7 +97,7 @@ def test_a_gpu_without_nvrtc_gives_one_warning(monkeypatch, request):
     monkeypatch.setattr(device, "count", lambda: 1)
     monkeypatch.setattr(device, "device", lambda ordinal: SimpleNamespace(capability=90))
     monkeypatch.setattr(nvrtc, "nvrtc", SimpleNamespace(nvrtcVersion=missing))
-    monkeypatch.setattr(select, "_estimated_gain", lambda graph: 1.0)
+    monkeypatch.setattr(select, "estimated_gain", lambda graph: 1.0)
     for memoised in (nvrtc.version, select.gpu_is_usable):
         memoised.cache_clear()
         request.addfinalizer(memoised.cache_clear)
