@@ -34,7 +34,7 @@ def team(serve: int) -> int:
         (driver.RELEASE, ctypes.pythonapi.PyThread_release_lock),
         (driver.YIELD, _LIBC.sched_yield),
     ):
-        words[field] = ctypes.cast(function, ctypes.c_void_p).value
+        words[field] = ctypes.cast(function, ctypes.c_void_p).value or 0
     for seat in range(driver.SEATS, size, driver.LINE):
         words[seat + driver.LOCK] = lock = _new_lock()
         _acquire(lock, 0)
