@@ -88,9 +88,11 @@ class Cuda:
                 cubins = list(pool.map(cubin_of, distinct.values()))
         else:
             cubins = [cubin_of(launch) for launch in distinct.values()]
+        code = dict(zip(distinct, cubins, strict=True))
+        # Kernels with one source may still differ in what their tensor maps describe.
         with device_errors():
-            loaded = dict(zip(distinct, map(self._loaded, distinct.values(), cubins), strict=True))
-        return [loaded[printed[id(launch.kernel)].source] for launch in launches]
+            loaded = {key: self._loaded(x, code[x.source]) for key, x in printed.items()}
+        return [loaded[id(launch.kernel)] for launch in launches]
 
     def _loaded(self, launch: Launch, cubin: bytes) -> Kernel:
         kernel = launch.kernel
