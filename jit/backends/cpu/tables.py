@@ -11,6 +11,7 @@ from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.index import ceil_div
 
 # Work counts vector instructions, of which a core does a few thousand in a microsecond.
+_ACCESS_WORK = 6
 _WORK_FOR_A_MEMBER = 4_000
 _WORK_FOR_A_CHUNK = 4_000
 _WORK_FOR_WAKING = 200_000  # in all the kernels of a stretch that can be shared
@@ -39,7 +40,7 @@ def work_of(body: Sequence[ir.Statement], vector_bytes: int) -> int:
                 total += work_of(inner, vector_bytes)
             case ir.Load(x, access) | ir.Store(access, x):
                 vectors = ceil_div(x.lanes * x.dtype.itemsize, vector_bytes)
-                total += 3 * vectors if access.runs else x.lanes
+                total += _ACCESS_WORK * vectors if access.runs else x.lanes
             case ir.Compute(x):
                 total += ceil_div(x.lanes * x.dtype.itemsize, vector_bytes)
             case _:
