@@ -7,11 +7,13 @@ Python might differ undoes its writes, and the original loop runs instead.
 
 from collections.abc import Callable, Sequence
 from functools import update_wrapper
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tilefoundry.elements.lifting import Rewrite, lifted, rewrite_of
 from tilefoundry.elements.ranks import rank_of, survey
 from tilefoundry.elements.screening import users_function
+
+if TYPE_CHECKING:  # most programs never need the translator
+    from tilefoundry.elements.lifting import Rewrite
 
 __all__ = ["Compiled", "compiled", "loops_over_elements"]
 
@@ -19,12 +21,14 @@ __all__ = ["Compiled", "compiled", "loops_over_elements"]
 class Compiled:
     """Behaves as the function does, whatever the arguments."""
 
-    def __init__(self, function: Callable[..., Any], rewrite: Rewrite) -> None:
+    def __init__(self, function: Callable[..., Any], rewrite: "Rewrite") -> None:
+        from tilefoundry.elements.lifting import lifted
+
         update_wrapper(self, function, updated=())
-        self._function, self._rewrite = function, rewrite
+        self._function, self._rewrite, self._lifted = function, rewrite, lifted
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return lifted(self._function)(*args, **kwargs)
+        return self._lifted(self._function)(*args, **kwargs)
 
     def describe(self) -> list[str]:
         """A sentence for each loop. Types are known only once a call has reached it."""
@@ -47,5 +51,7 @@ def compiled(
     function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Compiled | None:
     """None if its code shows that no loop can translate. Nothing is run or compiled yet."""
+    from tilefoundry.elements.lifting import rewrite_of
+
     rewrite = rewrite_of(function, args, kwargs)
     return Compiled(function, rewrite) if rewrite else None
