@@ -10,7 +10,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial, reduce, update_wrapper
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilefoundry import annotations as annotated
 from tilefoundry import elements
@@ -18,7 +18,6 @@ from tilefoundry._jit.backends.select import BACKENDS, target_of
 from tilefoundry._jit.errors import BadTypeError, BadValueError, TileFoundryError
 from tilefoundry._jit.graph.node import Graph
 from tilefoundry._jit.layouts.mesh import Topology
-from tilefoundry._jit.plan import Plan, make_plan
 from tilefoundry._jit.target import target_named
 from tilefoundry.array import DISPATCH
 from tilefoundry.interop import library_of
@@ -30,6 +29,9 @@ from tilefoundry.tracing.stages import Tree
 from tilefoundry.tracing.trace import Options, Trace, active_trace
 from tilefoundry.tracing.untraced import reachable
 from tilefoundry.tracing.watcher import Watcher
+
+if TYPE_CHECKING:
+    from tilefoundry._jit.plan import Plan
 
 _MOST_SHAPES = 1024
 _MOST_LAUNCHERS_FOR_SHAPES = 64
@@ -105,6 +107,8 @@ class Function:
 
         A function in pieces must run to show them. What it writes to arrays is then put back.
         """
+        from tilefoundry._jit.plan import Plan, make_plan
+
         watchers: list[Watcher] = []
         try:
             is_native = bool(self._over_elements(args, kwargs))

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilefoundry._jit.backends.program import Backend, Runner
-from tilefoundry._jit.backends.select import Choice, backend_of, gpu_is_usable, joined, plans_for
+from tilefoundry._jit.backends.program import Backend, Runner, joined, plans_for
+from tilefoundry._jit.backends.select import Choice, backend_of, gpu_is_usable
 from tilefoundry._jit.backends.stretches import Stretch
 from tilefoundry._jit.codegen import Namespace
 from tilefoundry._jit.dtypes import NDArray
