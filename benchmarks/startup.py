@@ -17,12 +17,14 @@ import time
 IMPORT_SECONDS = 0.1
 # Medians over the cases, on a GPU.
 FIRST_CALL_SECONDS = {"empty cache": 0.2, "warm disk": 0.02}
-IMPORTS = 7
+IMPORTS = 5
 TIMED_IMPORT = """
 import time, numpy
 start = time.perf_counter()
+import ml_dtypes
+middle = time.perf_counter()
 import tilefoundry
-print(time.perf_counter() - start)
+print([time.perf_counter() - start, middle - start])
 """
 
 
@@ -58,8 +60,9 @@ def main():
     options = parser.parse_args()
     if options.once:
         return print(json.dumps(first_calls(options.device == "cuda")))
-    importing = min(reply("-c", TIMED_IMPORT) for _ in range(IMPORTS))
+    importing, dependency = min(reply("-c", TIMED_IMPORT) for _ in range(IMPORTS))
     print(f"import tilefoundry adds {importing * 1e3:.0f} ms to NumPy's import")
+    print(f"Of that, ml_dtypes takes {dependency * 1e3:.0f} ms")
     misses = ["import"] * (importing > IMPORT_SECONDS)
     with tempfile.TemporaryDirectory() as folder:
         command = __file__, "--once", "--device", options.device

@@ -1,6 +1,7 @@
 """A tracing JIT that runs NumPy code as fused kernels on the GPU and the CPU."""
 
 import sys
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 from tilefoundry import api, atoms, cache, eager, fft, layout, linalg, standard
@@ -21,8 +22,6 @@ from tilefoundry._jit.layouts.tiled_mma import TiledMma
 from tilefoundry.annotations import Tensor
 from tilefoundry.api import asarray, cast, from_dlpack
 from tilefoundry.array import API_VERSIONS, Array
-from tilefoundry.checking.checker import check
-from tilefoundry.checking.report import CheckReport
 from tilefoundry.function import func, jit
 from tilefoundry.mesh import automatic  # noqa: F401
 from tilefoundry.mesh.loops import range, tiles
@@ -97,5 +96,19 @@ if "einops" in sys.modules:
     from tilefoundry import einops  # noqa: F401
 
 if TYPE_CHECKING:
+    from tilefoundry.checking.checker import check
+    from tilefoundry.checking.report import CheckReport
 
-    def __getattr__(name: str) -> Any: ...
+# The checker brings the simulator with it, so it is imported once it is asked for.
+_LAZY = {"check": "checking.checker", "CheckReport": "checking.report"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(_import_module(f"{__name__}.{_LAZY[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*globals().keys() | _LAZY.keys()]

@@ -13,9 +13,10 @@ from tilefoundry._jit.codegen import Namespace
 from tilefoundry._jit.fusion.fuse import strided_base
 from tilefoundry._jit.graph import reference
 from tilefoundry._jit.graph.node import Graph, Kind, Node, memory_of
+from tilefoundry._jit.graph.simplify import checks_alone, without_checks
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.library import ROUTINES
-from tilefoundry._jit.plan import HostLoop, Launch, LibraryCall, Plan, Step
+from tilefoundry._jit.plan import HostLoop, Launch, LibraryCall, Plan, Step, make_plan
 from tilefoundry._jit.target import Target
 
 Runner: TypeAlias = Callable[..., None]
@@ -52,6 +53,26 @@ class OnHost:
 
     def read_flag(self, address: int, stream: int) -> int:
         return ctypes.c_int32.from_address(address).value
+
+
+def plans_for(graph: Graph, target: Target, strict: bool) -> list[Plan]:
+    """A fault must leave the arguments unharmed, so it is looked for before anything is written."""
+    apart = graph.checks and graph.writes
+    parts = [checks_alone(graph), without_checks(graph)] if apart else [graph]
+    return [make_plan(part, target, strict) for part in parts]
+
+
+def joined(plans: Sequence[Plan], backend: Backend) -> Runner:
+    if len(plans) == 1:
+        return assemble(plans[0], backend)
+    check, work = (assemble(plan, backend) for plan in plans)
+    count = len(plans[0].graph.parameters)
+
+    def run(stream: int, *arguments: Any) -> None:
+        check(stream, *arguments[:count])
+        work(stream, *arguments)
+
+    return run
 
 
 def assemble(plan: Plan, backend: Backend) -> Runner:

@@ -1,20 +1,22 @@
 """Chooses where a graph runs, and keeps the programs built for recent graphs."""
 
+from __future__ import annotations
+
 import os
 import sys
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tilefoundry._jit.backends.estimate import estimated_gain
-from tilefoundry._jit.backends.program import Backend, Runner, assemble, reference_runner
 from tilefoundry._jit.errors import DeviceError
 from tilefoundry._jit.graph.node import Graph
-from tilefoundry._jit.graph.simplify import checks_alone, without_checks
-from tilefoundry._jit.plan import Plan, make_plan
 from tilefoundry._jit.target import Target
+
+if TYPE_CHECKING:
+    from tilefoundry._jit.backends.program import Backend, Runner
 
 BACKENDS = ("auto", "cuda", "cpu", "reference", "simulator")
 
@@ -72,30 +74,13 @@ def runner_for(graph: Graph, choice: Choice) -> Runner:
 
 @lru_cache(maxsize=512)
 def _runner(keyed: _Keyed, choice: Choice) -> Runner:
+    """The compiler is imported only now."""
+    from tilefoundry._jit.backends.program import joined, plans_for, reference_runner
+
     if choice.backend == "reference":
         return reference_runner(keyed.graph)
     backend = backend_of(choice)
     return joined(plans_for(keyed.graph, backend.target, choice.strict), backend)
-
-
-def plans_for(graph: Graph, target: Target, strict: bool) -> list[Plan]:
-    """A fault must leave the arguments unharmed, so it is looked for before anything is written."""
-    apart = graph.checks and graph.writes
-    parts = [checks_alone(graph), without_checks(graph)] if apart else [graph]
-    return [make_plan(part, target, strict) for part in parts]
-
-
-def joined(plans: Sequence[Plan], backend: Backend) -> Runner:
-    if len(plans) == 1:
-        return assemble(plans[0], backend)
-    check, work = (assemble(plan, backend) for plan in plans)
-    count = len(plans[0].graph.parameters)
-
-    def run(stream: int, *arguments: Any) -> None:
-        check(stream, *arguments[:count])
-        work(stream, *arguments)
-
-    return run
 
 
 def target_of(choice: Choice) -> Target:

@@ -86,4 +86,5 @@ def test_eight_racing_processes_then_a_truncated_entry(start, tmp_path):
 
 def test_importing_loads_no_back_end(start):
     text = "import json, sys, tilefoundry; print(json.dumps(list(sys.modules)))"
-    assert not {"numba", "llvmlite", "cuda", "torch", "cupy"} & set(reply(start(text)))
+    later = {"tilefoundry._jit.plan", "tilefoundry.checking", "tilefoundry.elements.program"}
+    assert not {"numba", "llvmlite", "cuda", "torch", "cupy", *later} & set(reply(start(text)))
