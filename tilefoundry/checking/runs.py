@@ -39,8 +39,8 @@ class Bench:
     def load(self, launches: Sequence[Launch]) -> Sequence[Any]:
         return self.backend.load(launches)
 
-    def lines(self, stretch: Stretch, names: Namespace) -> list[str]:
-        return self.backend.lines(stretch, names)
+    def lines(self, stretch: Stretch, names: Namespace, largest_product: int) -> list[str]:
+        return self.backend.lines(stretch, names, largest_product)
 
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
         scratch = Owned.copy_of(np.full(nbytes + 1, POISON_BYTE, np.uint8), self.gpu)
