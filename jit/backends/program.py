@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from math import prod
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -28,8 +29,8 @@ class Backend(Protocol):
     def load(self, launches: Sequence[Launch]) -> Sequence[Any]:
         """For each kernel, the callee of its calls."""
 
-    def lines(self, stretch: Stretch, names: Namespace) -> list[str]:
-        """Python that runs the stretch on `stream`."""
+    def lines(self, stretch: Stretch, names: Namespace, largest_product: int) -> list[str]:
+        """Python that runs the stretch on `stream`, in a plan that sends that product to BLAS."""
 
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
         """The address of scratch memory, and a token for `release`."""
@@ -41,7 +42,7 @@ class Backend(Protocol):
 
 
 class OnHost:
-    def lines(self, stretch: Stretch, names: Namespace) -> list[str]:
+    def lines(self, stretch: Stretch, names: Namespace, largest_product: int) -> list[str]:
         return one_by_one(stretch, names)
 
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
@@ -81,6 +82,7 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
     where = {node: (f"a{position}", 0) for position, node in enumerate(given)}
     where |= {node: ("scratch", offset) for node, offset in plan.scratch.items()}
     kernels = iter(backend.load(plan.kernels))
+    largest_product = max(map(_multiply_adds, plan.steps), default=0)
 
     def bound(step: Step, counters: tuple[str, ...]) -> Call | Repeat:
         if isinstance(step, HostLoop):
@@ -94,7 +96,8 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
     def calls(steps: Sequence[Step], counters: tuple[str, ...]) -> Iterator[str]:
         for needs_python, group in groupby(steps, _needs_python):
             if not needs_python:
-                yield from backend.lines(tuple(bound(step, counters) for step in group), names)
+                stretch = tuple(bound(step, counters) for step in group)
+                yield from backend.lines(stretch, names, largest_product)
                 continue
             for step in group:
                 if isinstance(step, HostLoop):
@@ -122,6 +125,15 @@ def _needs_python(step: Step) -> bool:
     if isinstance(step, HostLoop):
         return any(map(_needs_python, step.steps))
     return isinstance(step, LibraryCall)
+
+
+def _multiply_adds(step: Step) -> int:
+    """Of the largest single product that it sends to BLAS."""
+    if isinstance(step, HostLoop):
+        return max(map(_multiply_adds, step.steps), default=0)
+    if isinstance(step, LibraryCall) and step.node.kind is Kind.DOT:
+        return prod(step.node.shape[-2:]) * step.node.inputs[0].shape[-1]
+    return 0
 
 
 def _library_runner(call: LibraryCall, counters: Sequence[str]) -> Runner:

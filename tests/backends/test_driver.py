@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilefoundry as tf
+from tilefoundry._jit.backends.cpu import blas
 
 PROGRAM = """
 import hashlib, os, signal, sys, threading, time
@@ -110,3 +111,30 @@ for helper in set(threading.enumerate()) - {threading.main_thread()}:
         time.sleep(0.01)
 """
     output(text, 4)
+
+
+@pytest.mark.skipif(
+    not blas.threads() or blas.threads().available() < 2, reason="needs a threaded OpenBLAS"
+)
+def test_kernels_beside_products_borrow_their_threads():
+    text = """
+from tilefoundry._jit.backends.cpu import team
+
+def layers(a, w):
+    for _ in range(3):
+        a = np.sqrt(np.abs(a @ w) + 1).round()
+    return a
+
+visits, note = [], team.BorrowedTeam.note_visit
+team.BorrowedTeam.note_visit = lambda self: visits.append(note(self))
+g, w = tf.jit(layers, backend="cpu"), np.eye(257, dtype=np.float32)[::-1].copy()
+a = (x * 1000).round()
+expected = layers(a, w)
+with ThreadPoolExecutor(3) as pool:
+    runs = pool.map(lambda run: run(a, w), [g, layers, g] * 20)
+    assert all(np.array_equal(result, expected) for result in runs)
+if not (child := os.fork()):
+    os._exit(not np.array_equal(g(a, w), expected))
+assert os.waitpid(child, 0)[1] == 0 and visits
+"""
+    output(text, 2)

@@ -7,9 +7,9 @@ from functools import cache as memoised
 from typing import Any
 
 from tilefoundry._jit import cache
-from tilefoundry._jit.backends.cpu import tables
+from tilefoundry._jit.backends.cpu import blas, tables
 from tilefoundry._jit.backends.cpu.loader import compiling, link, toolchain
-from tilefoundry._jit.backends.cpu.team import team
+from tilefoundry._jit.backends.cpu.team import borrowed_team, own_team
 from tilefoundry._jit.backends.program import OnHost
 from tilefoundry._jit.backends.stretches import Call, Stretch
 from tilefoundry._jit.codegen import Namespace
@@ -19,6 +19,7 @@ from tilefoundry._jit.target import target_named
 
 _KERNEL = ctypes.CFUNCTYPE(None)  # with no types to convert, a call takes half the time
 _DRIVE = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_size_t)
+_BORROW = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_char_p, *[ctypes.c_size_t] * 3)
 
 
 def _compile(kernel: ir.Kernel | None) -> bytes:
@@ -28,24 +29,38 @@ def _compile(kernel: ir.Kernel | None) -> bytes:
 
 
 @memoised
-def _driver() -> tuple[Callable[..., int], int]:
-    """`drive`, and the address of `serve`."""
+def _native(symbol: str) -> int:
+    """The address of a function of the driver."""
     with compiling:
-        code = cache.fetch(("cpu driver", *toolchain()), lambda: _compile(None))
-        return _DRIVE(link(code)), link(code, "serve")
+        return link(cache.fetch(("cpu driver", *toolchain()), lambda: _compile(None)), symbol)
 
 
 def _driven(table: tables.Table) -> Callable[..., None]:
     """A function of the table's inputs."""
-    drive, serve = _driver()
-    frame_struct = struct.Struct("".join(table.inputs.values()) + "8x" * table.counters)
-    pack, writable = frame_struct.pack, (ctypes.c_char * frame_struct.size).from_buffer_copy
+    drive, serve = _DRIVE(_native("drive")), _native("serve")
 
     def run(*values: Any) -> None:
-        frame = writable(pack(*values)) if table.counters else pack(*values)
-        at, helpers = table.address, team(serve) if table.members > 1 else 0
+        frame, at = table.frame(*values), table.address
+        team = own_team(serve) if table.members > 1 else 0
         while at:
-            at = drive(frame, at, helpers)
+            at = drive(frame, at, team)
+
+    return run
+
+
+def _borrowing(
+    table: tables.Table, threads: blas.Threads, otherwise: Callable[..., None]
+) -> Callable[..., None]:
+    borrow, visit = _BORROW(_native("borrow")), _native("visit")
+
+    def run(*values: Any) -> None:
+        team = borrowed_team(threads, visit)
+        if not (members := team.members(table.members)):
+            return otherwise(*values)
+        frame, at = table.frame(*values), table.address
+        while at:
+            at = borrow(frame, at, team.address, members)
+        team.note_visit()
 
     return run
 
@@ -65,11 +80,16 @@ class Cpu(OnHost):
         ctas, work = kernel.mesh.ctas, tables.work_of(kernel.body, self.target.vector_bytes)
         return tables.Loaded(entry, kernel.argument_format, ctas, ctas * work)
 
-    def lines(self, stretch: Stretch, names: Namespace) -> list[str]:
+    def lines(self, stretch: Stretch, names: Namespace, largest_product: int) -> list[str]:
+        threads = blas.threads() if largest_product >= blas.THREADED_PRODUCT else None
+        members = tables.team_size(stretch, tables.WORK_FOR_WAKING)
+        borrowed = tables.team_size(stretch, tables.WORK_FOR_BORROWING) if threads else 1
         match stretch:
-            case [Call(kernel) as call] if tables.team_size(stretch) == 1:  # it needs no driver
+            case [Call(kernel) as call] if members == borrowed == 1:  # it needs no driver
                 pack = names.name(struct.Struct(kernel.argument_format).pack)
                 ctas = names.name(ctypes.c_void_p.from_param(kernel.ctas))
                 return [f"{names.name(_KERNEL(kernel.entry))}({pack}({call.text}), None, {ctas})"]
-        table = tables.Table(stretch)
-        return [f"{names.name(_driven(table))}({', '.join(table.inputs)})"]
+        run = _driven(table := tables.Table(stretch, members))
+        if threads and borrowed > 1:
+            run = _borrowing(tables.Table(stretch, borrowed), threads, run)
+        return [f"{names.name(run)}({', '.join(table.inputs)})"]

@@ -6,7 +6,11 @@ Member 0 of the team is the caller that has taken it. Each member has a seat, wi
 chunks that are left in its share of the kernel. It works through those, which keeps the same data
 in the same core's cache from kernel to kernel, and then through the others' shares. So the caller
 waits for chunks that have begun, and never for a helper to arrive.
+
+The helpers either live in `serve`, or are another library's threads that `borrow` sends to `visit`.
 """
+
+from time import CLOCK_MONOTONIC
 
 from tilefoundry._jit.backends.cpu.words import Word, add, call, exchange, pause, stack
 
@@ -19,10 +23,10 @@ SLOT, BOUND, BACK, LOOP_WORDS = range(1, 5)
 
 # The team, then its seats. Words that different threads write lie a line apart.
 LINE = 16
-TAKEN, ACQUIRE, RELEASE, YIELD = range(4)
+TAKEN, ACQUIRE, RELEASE, YIELD, FORK, VISIT, CLOCK, OPEN, FRAME, AT, STALLED = range(11)
 JOB, BLOCK, SHARES = range(LINE, LINE + 3)
-PENDING, SEATS = 2 * LINE, 3 * LINE
-LEFT, ASLEEP, LOCK = range(3)
+PENDING, ENDED, SEATS = 2 * LINE, 2 * LINE + 1, 3 * LINE
+LEFT, ASLEEP, LOCK, TEAM, MEMBER = range(5)
 
 # Python handles signals between two calls of `drive`, some tens of milliseconds apart.
 _WORK_IN_A_CALL = 50_000_000
@@ -114,15 +118,14 @@ def _launch(frame: Word, job: Word, team: Word) -> None:
         call(job[ENTRY], block, 0, job[CTAS])
 
 
-def drive(frame: Word, at: Word, team: Word) -> Word:
-    """Gives the instruction to go on from, or 0. It works alone while another has the team."""
-    held = 0
+def _run(frame: Word, at: Word, held: Word, wanted: Word) -> Word:
+    """With the team that is `held`, or else with the `wanted` one once that is free."""
     spent = 0
     while at[0] != END and spent < _WORK_IN_A_CALL:
         spent += _WORK_OF_AN_INSTRUCTION
         if at[0] == LAUNCH:
-            if at[MEMBERS] > 1 and not held and not exchange(team, TAKEN, 1):
-                held = team
+            if wanted and at[MEMBERS] > 1 and not held and not exchange(wanted, TAKEN, 1):
+                held = wanted
             _launch(frame, at, held)
             spent += at[WORK]
             at += 8 * (LAUNCH_WORDS + 2 * at[ARGUMENTS])
@@ -134,11 +137,50 @@ def drive(frame: Word, at: Word, team: Word) -> Word:
             at -= 8 * at[BACK]
         else:
             at += 8 * LOOP_WORDS
-    if held:
-        team[TAKEN] = 0
+    if held and wanted:
+        wanted[TAKEN] = 0
     if at[0] == END:
         return 0
     return at
+
+
+def drive(frame: Word, at: Word, team: Word) -> Word:
+    """Gives the instruction to go on from, or 0."""
+    return _run(frame, at, 0, team)
+
+
+def _nanoseconds(team: Word) -> Word:
+    now = stack(2)
+    call(team[CLOCK], CLOCK_MONOTONIC, now)
+    return now[0] * 1_000_000_000 + now[1]
+
+
+def borrow(frame: Word, at: Word, team: Word, members: Word) -> Word:
+    """As `drive`, on the threads that FORK starts. STALLED is how long it waited for them."""
+    if exchange(team, TAKEN, 1):
+        return _run(frame, at, 0, 0)
+    team[FRAME] = frame
+    team[AT] = at
+    team[OPEN] = 1
+    call(team[FORK], members, team[VISIT], _seat(team, 0), 8 * LINE)
+    team[STALLED] = _nanoseconds(team) - team[ENDED]
+    at = team[AT]
+    team[TAKEN] = 0
+    return at
+
+
+def visit(seat: Word) -> None:
+    """The part of one thread in `borrow`."""
+    team = seat[TEAM]
+    if seat[MEMBER]:
+        while team[OPEN]:
+            if seat[LEFT] > 0:
+                _work(team, seat[MEMBER])
+            pause()
+    else:
+        team[AT] = _run(team[FRAME], team[AT], team, 0)
+        team[OPEN] = 0
+        team[ENDED] = _nanoseconds(team)
 
 
 def serve(team: Word, member: Word) -> None:

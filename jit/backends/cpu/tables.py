@@ -1,8 +1,10 @@
 """A stretch of kernels as a table for the native driver."""
 
+import ctypes
+import struct
 from array import array
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from tilefoundry._jit.backends.cpu import driver
 from tilefoundry._jit.backends.cpu.threads import thread_count
@@ -14,8 +16,9 @@ from tilefoundry._jit.layouts.index import ceil_div
 _ACCESS_WORK = 6
 _WORK_FOR_A_MEMBER = 4_000
 _WORK_FOR_A_CHUNK = 4_000
-_WORK_FOR_WAKING = 200_000  # in all the kernels of a stretch that can be shared
-_WORK_FOR_EACH_WOKEN = 50_000
+# In all the kernels of a stretch that can be shared.
+WORK_FOR_WAKING, WORK_FOR_BORROWING = 50_000, 15_000
+_LEAST_HELPERS_REPAID = 4
 _MOST_CHUNKS = 16  # of a share
 
 
@@ -48,21 +51,26 @@ def work_of(body: Sequence[ir.Statement], vector_bytes: int) -> int:
     return total
 
 
-def team_size(stretch: Stretch) -> int:
+def team_size(stretch: Stretch, work_for_each: int) -> int:
+    """The first helper costs the caller as much as several more."""
     calls = calls_of(stretch)
     work = sum(call.callee.work * times for call, times in calls if call.callee.most_members > 1)
-    return min(thread_count(), work // _WORK_FOR_EACH_WOKEN) if work >= _WORK_FOR_WAKING else 1
+    repaid = work // work_for_each
+    return min(thread_count(), repaid) if repaid >= _LEAST_HELPERS_REPAID else 1
 
 
 class Table:
     """The frame of a call has the values of `inputs`, then the counters of the table's loops."""
 
-    def __init__(self, stretch: Stretch) -> None:
-        self.inputs, self.members = inputs_of(stretch), team_size(stretch)
+    def __init__(self, stretch: Stretch, members: int) -> None:
+        self.inputs, self.members = inputs_of(stretch), members
         self._slots = {name: slot for slot, name in enumerate(self.inputs)}
         self._words = array("q", [*self._encoded(stretch), driver.END])
         self.address = self._words.buffer_info()[0]
-        self.counters = len(self._slots) - len(self.inputs)
+        counters = len(self._slots) - len(self.inputs)
+        layout = struct.Struct("".join(self.inputs.values()) + "8x" * counters)
+        pack, writable = layout.pack, (ctypes.c_char * layout.size).from_buffer_copy
+        self.frame: Callable[..., Any] = (lambda *x: writable(pack(*x))) if counters else pack
 
     def _encoded(self, stretch: Stretch) -> list[int]:
         words: list[int] = []

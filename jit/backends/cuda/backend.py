@@ -105,7 +105,7 @@ class Cuda:
             starts_early=self.target.capability >= 90 and _AWAITS_EARLIER in launch.source,
         )
 
-    def lines(self, stretch: Stretch, names: Namespace) -> list[str]:
+    def lines(self, stretch: Stretch, names: Namespace, largest_product: int) -> list[str]:
         plainly = one_by_one(stretch, names, attrgetter("launch"))
         if not 1 < sum(times for _, times in calls_of(stretch)) <= graphs.MOST_KERNELS:
             return plainly
