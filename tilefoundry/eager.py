@@ -181,6 +181,21 @@ def _flat_getitem(usual: Operation) -> Operation:
     return getitem
 
 
+def _flat_transposed(usual: Operation) -> Operation:
+    forms = _Table()
+
+    def transposed(self: Array) -> Any:
+        if active_trace() is not None or self._trace:
+            return usual(self)
+        if (form := forms.get(self._form)) is None:
+            at = self._geometry
+            view = TILEFOUNDRY.view(self, at.shape[::-1], at.strides[::-1], 0, self._writeable)
+            form = forms.keep(self._form, view._form)
+        return placed(form, self._address, self._owner)
+
+    return transposed
+
+
 def _flat_setitem(usual: Operation) -> Operation:
     assign = flat(usual)
 
@@ -240,6 +255,7 @@ def install() -> None:
     """Gives `Array` these paths, around the methods that say what each operation means."""
     wrap_methods(BINARY_OPERATORS, _flat_operator)
     wrap_methods(METHODS, flat)
+    wrap_methods(["T"], _flat_transposed)
     wrap_methods(["__getitem__"], _flat_getitem)
     wrap_methods(["__setitem__"], _flat_setitem)
     wrap_methods(["__array_ufunc__"], _flat_ufuncs)
