@@ -38,7 +38,7 @@ def first_calls(gpu):
         if not (shapes := case.gpu_shapes if gpu else case.cpu_shapes):
             continue
         dtype = case.dtype if gpu else "float32"
-        inputs = [ours.load(np.ones(shape, np.float32), dtype) for shape in shapes]
+        inputs = [ours.load(np.zeros(shape, np.float32), dtype) for shape in shapes]
         function = ours.compile(programs(ours.dialect, dtype)[case.program])
         ours.wait(None)
         start = time.perf_counter()
