@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tilefoundry._jit.dtypes import DType
-from tilefoundry._jit.kernel.ir import Register
+
+if TYPE_CHECKING:
+    from tilefoundry._jit.kernel.ir import Register
 
 
 class Emitter(Protocol):
