@@ -21,6 +21,11 @@ def version() -> str:
         raise CudaError(f"NVRTC was not found: {INSTALL_HINT}") from error
 
 
+def quicker_options() -> tuple[str, ...]:
+    """They leave out the declarations of textures and of the device runtime."""
+    return ("--minimal",) * (tuple(map(int, version().split("."))) >= (12, 4))
+
+
 def compile_cubin(source: str, options: Sequence[str]) -> bytes:
     """A CUBIN, because a driver that is older than NVRTC rejects its PTX."""
     program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))

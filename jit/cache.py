@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
@@ -104,6 +103,8 @@ def _read(key: str) -> bytes | None:
 
 
 def _write(key: str, code: bytes) -> None:
+    import tempfile  # slow to import, and a warm cache never needs it
+
     with suppress(OSError):
         folder = _private_directory()
         if _counts["compiles"] % _WRITES_BETWEEN_TRIMS == 0:

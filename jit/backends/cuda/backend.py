@@ -60,8 +60,8 @@ def target_of(gpu: Device) -> Target:
 def cubin_of(launch: Launch) -> bytes:
     if not launch.target.is_gpu:
         raise BadValueError("a CPU kernel has no CUBIN", "Lower it with a target such as 'sm_90a'.")
-    options = (f"--gpu-architecture={launch.target.name}", *_OPTIONS)
     with device_errors():
+        options = (f"--gpu-architecture={launch.target.name}", *_OPTIONS, *nvrtc.quicker_options())
         # The source opens with the mesh and the layouts.
         identity = ("cuda", nvrtc.version(), *options, launch.source)
         return cache.fetch(identity, lambda: nvrtc.compile_cubin(launch.source, options))
