@@ -2,18 +2,22 @@
 
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from math import prod
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from tilefoundry._jit.backends.host_memory import Lease, array_at
+from tilefoundry._jit.backends.stretches import Call, Repeat, Stretch, loop, one_by_one
 from tilefoundry._jit.codegen import Namespace
 from tilefoundry._jit.fusion.fuse import strided_base
 from tilefoundry._jit.graph import reference
 from tilefoundry._jit.graph.node import Graph, Kind, Node, memory_of
+from tilefoundry._jit.graph.simplify import checks_alone, without_checks
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.library import ROUTINES
-from tilefoundry._jit.plan import HostLoop, Launch, LibraryCall, Plan, Step
+from tilefoundry._jit.plan import HostLoop, Launch, LibraryCall, Plan, Step, make_plan
 from tilefoundry._jit.target import Target
 
 Runner: TypeAlias = Callable[..., None]
@@ -22,8 +26,11 @@ Runner: TypeAlias = Callable[..., None]
 class Backend(Protocol):
     target: Target
 
-    def load(self, launches: Sequence[Launch]) -> list[Runner]:
-        """For each kernel, a function of the stream and its arguments."""
+    def load(self, launches: Sequence[Launch]) -> Sequence[Any]:
+        """For each kernel, the callee of its calls."""
+
+    def lines(self, stretch: Stretch, names: Namespace, largest_product: int) -> list[str]:
+        """Python that runs the stretch on `stream`, in a plan that sends that product to BLAS."""
 
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
         """The address of scratch memory, and a token for `release`."""
@@ -35,6 +42,9 @@ class Backend(Protocol):
 
 
 class OnHost:
+    def lines(self, stretch: Stretch, names: Namespace, largest_product: int) -> list[str]:
+        return one_by_one(stretch, names)
+
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
         lease = Lease(nbytes)
         return lease.address, lease
@@ -46,28 +56,59 @@ class OnHost:
         return ctypes.c_int32.from_address(address).value
 
 
+def plans_for(graph: Graph, target: Target, strict: bool) -> list[Plan]:
+    """A fault must leave the arguments unharmed, so it is looked for before anything is written."""
+    apart = graph.checks and graph.writes
+    parts = [checks_alone(graph), without_checks(graph)] if apart else [graph]
+    return [make_plan(part, target, strict) for part in parts]
+
+
+def joined(plans: Sequence[Plan], backend: Backend) -> Runner:
+    if len(plans) == 1:
+        return assemble(plans[0], backend)
+    check, work = (assemble(plan, backend) for plan in plans)
+    count = len(plans[0].graph.parameters)
+
+    def run(stream: int, *arguments: Any) -> None:
+        check(stream, *arguments[:count])
+        work(stream, *arguments)
+
+    return run
+
+
 def assemble(plan: Plan, backend: Backend) -> Runner:
     names = Namespace()
     given = [*plan.graph.parameters, *map(memory_of, plan.graph.results)]
-    where = {node: f"a{position}" for position, node in enumerate(given)}
-    where |= {node: f"scratch + {offset}" for node, offset in plan.scratch.items()}
+    where = {node: (f"a{position}", 0) for position, node in enumerate(given)}
+    where |= {node: ("scratch", offset) for node, offset in plan.scratch.items()}
     kernels = iter(backend.load(plan.kernels))
+    largest_product = max(map(_multiply_adds, plan.steps), default=0)
+
+    def bound(step: Step, counters: tuple[str, ...]) -> Call | Repeat:
+        if isinstance(step, HostLoop):
+            inner = (*counters, step.trips.name)
+            return Repeat(step.trips, tuple(bound(x, inner) for x in step.steps))
+        callee = next(kernels) if isinstance(step, Launch) else _library_runner(step, counters)
+        pairs = zip(step.operands, step.starts, strict=True)
+        operands = ((where[x][0], where[x][1] + start) for x, start in pairs)
+        return Call(callee, (*operands, *((name, 0) for name in counters)))
 
     def calls(steps: Sequence[Step], counters: tuple[str, ...]) -> Iterator[str]:
-        for step in steps:
-            if isinstance(step, HostLoop):
-                yield f"for {step.trips} in range({step.trips.lo}, {step.trips.hi + 1}):"
-                body = list(calls(step.steps, (*counters, step.trips.name))) or ["pass"]
-                yield from (f"    {line}" for line in body)
+        for needs_python, group in groupby(steps, _needs_python):
+            if not needs_python:
+                stretch = tuple(bound(step, counters) for step in group)
+                yield from backend.lines(stretch, names, largest_product)
                 continue
-            runner = next(kernels) if isinstance(step, Launch) else _library_runner(step, counters)
-            pairs = zip(step.operands, step.starts, strict=True)
-            arguments = ("stream", *(where[x] + f" + {n}" * bool(n) for x, n in pairs), *counters)
-            yield f"{names.name(runner)}({', '.join(arguments)})"
+            for step in group:
+                if isinstance(step, HostLoop):
+                    yield from loop(step.trips, calls(step.steps, (*counters, step.trips.name)))
+                else:
+                    yield from one_by_one((bound(step, counters),), names)
 
     lines = list(calls(plan.steps, ()))
     if plan.graph.flag:
-        flag = f"{names.name(backend.read_flag)}({where[plan.graph.flag]}, stream)"
+        base, offset = where[plan.graph.flag]
+        flag = f"{names.name(backend.read_flag)}({base} + {offset}, stream)"
         lines.append(f"{names.name(plan.graph.raise_fault)}({flag})")
     if plan.scratch:
         lines = [
@@ -78,6 +119,21 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
             f"    {names.name(backend.release)}(token, stream)",
         ]
     return names.function(["stream", *(f"a{position}" for position in range(len(given)))], lines)
+
+
+def _needs_python(step: Step) -> bool:
+    if isinstance(step, HostLoop):
+        return any(map(_needs_python, step.steps))
+    return isinstance(step, LibraryCall)
+
+
+def _multiply_adds(step: Step) -> int:
+    """Of the largest single product that it sends to BLAS."""
+    if isinstance(step, HostLoop):
+        return max(map(_multiply_adds, step.steps), default=0)
+    if isinstance(step, LibraryCall) and step.node.kind is Kind.DOT:
+        return prod(step.node.shape[-2:]) * step.node.inputs[0].shape[-1]
+    return 0
 
 
 def _library_runner(call: LibraryCall, counters: Sequence[str]) -> Runner:

@@ -1,28 +1,25 @@
 """Chooses where a graph runs, and keeps the programs built for recent graphs."""
 
+from __future__ import annotations
+
 import os
 import sys
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
-from tilefoundry._jit.backends.program import Backend, Runner, assemble, reference_runner
+from tilefoundry._jit.backends.estimate import estimated_gain
 from tilefoundry._jit.errors import DeviceError
-from tilefoundry._jit.graph.node import Graph, Kind, memory_of, ordered
-from tilefoundry._jit.graph.simplify import checks_alone, without_checks
-from tilefoundry._jit.ops.table import OPS
-from tilefoundry._jit.plan import Plan, make_plan
+from tilefoundry._jit.graph.node import Graph
 from tilefoundry._jit.target import Target
+
+if TYPE_CHECKING:
+    from tilefoundry._jit.backends.program import Backend, Runner
 
 BACKENDS = ("auto", "cuda", "cpu", "reference", "simulator")
 
-# Rough rates, to weigh a GPU's speed against the copies that host arrays need.
-_CORE_OPERATIONS_PER_SECOND = 2e10
-_BLAS_SPEEDUP = 2.5
-_GPU_OPERATIONS_PER_SECOND = 2e12
-_STAGED_BYTES_PER_SECOND = 1e10
 _LEAST_GAIN_SECONDS = 2e-3
 
 
@@ -39,26 +36,12 @@ def choose(graph: Graph, backend: str, data_on: int | None) -> Choice:
         return Choice(backend, (data_on or 0) if backend == "cuda" else None, "as requested")
     if data_on is not None:
         return Choice("cuda", data_on, "the data is there")
-    gain = _estimated_gain(graph)
+    gain = estimated_gain(graph)
     if gain < _LEAST_GAIN_SECONDS:
         return Choice("cpu", None, "a GPU would not repay the copies")
     if not gpu_is_usable():
         return Choice("cpu", None, "there is no usable GPU")
     return Choice("cuda", 0, f"an estimated {gain * 1e3:.0f} ms faster, copies included")
-
-
-def _estimated_gain(graph: Graph) -> float:
-    work = 0.0
-    for node in ordered(graph.roots):
-        if node.kind is Kind.MAP:
-            work += node.size * (OPS[node.detail].cost if node.detail in OPS else 1)
-        elif node.kind is Kind.DOT:
-            work += node.size * node.inputs[0].shape[-1] / _BLAS_SPEEDUP
-    moved = sum(
-        n.nbytes for n in (*graph.parameters, *graph.results, *map(memory_of, graph.writes))
-    )
-    on_cpu = work / (_CORE_OPERATIONS_PER_SECOND * (os.cpu_count() or 1))
-    return on_cpu - work / _GPU_OPERATIONS_PER_SECOND - moved / _STAGED_BYTES_PER_SECOND
 
 
 @cache
@@ -91,30 +74,13 @@ def runner_for(graph: Graph, choice: Choice) -> Runner:
 
 @lru_cache(maxsize=512)
 def _runner(keyed: _Keyed, choice: Choice) -> Runner:
+    """The compiler is imported only now."""
+    from tilefoundry._jit.backends.program import joined, plans_for, reference_runner
+
     if choice.backend == "reference":
         return reference_runner(keyed.graph)
     backend = backend_of(choice)
     return joined(plans_for(keyed.graph, backend.target, choice.strict), backend)
-
-
-def plans_for(graph: Graph, target: Target, strict: bool) -> list[Plan]:
-    """A fault must leave the arguments unharmed, so it is looked for before anything is written."""
-    apart = graph.checks and graph.writes
-    parts = [checks_alone(graph), without_checks(graph)] if apart else [graph]
-    return [make_plan(part, target, strict) for part in parts]
-
-
-def joined(plans: Sequence[Plan], backend: Backend) -> Runner:
-    if len(plans) == 1:
-        return assemble(plans[0], backend)
-    check, work = (assemble(plan, backend) for plan in plans)
-    count = len(plans[0].graph.parameters)
-
-    def run(stream: int, *arguments: Any) -> None:
-        check(stream, *arguments[:count])
-        work(stream, *arguments)
-
-    return run
 
 
 def target_of(choice: Choice) -> Target:
