@@ -8,6 +8,7 @@ from tilefoundry._jit.graph.node import Graph, Kind, Node, region_of
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, ceil_div
 from tilefoundry._jit.ops.reducers import REDUCERS
+from tilefoundry._jit.ops.table import cost_of
 from tilefoundry._jit.target import Target
 
 # A CPU's prefetcher follows about this many rows at once.
@@ -19,17 +20,25 @@ _LEAST_STREAMED_WIDTH = 64
 def split_long_reductions(graph: Graph, target: Target) -> Graph:
     largest = max((node.size for node in graph.parameters), default=0)
 
+    work: dict[Node, int] = {}  # the instructions along the costliest way to each node
+
     def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
         node = build.rebuilt(node, inputs)
+        if node.kind in (Kind.MAP, Kind.VIEW, Kind.COPY, Kind.REDUCE):
+            own = cost_of(node.detail) * node.size if node.kind is Kind.MAP else 0
+            is_fused = node.kind is not Kind.REDUCE or inputs[0].size <= 32 * node.size
+            work[node] = own + max(work.get(source, 0) for source in inputs) * is_fused
         if node.kind is Kind.SCAN:
             return _split_scan(node, target)
         splits = node.kind is Kind.REDUCE and not region_of(node.scope)
-        return _split(node, target, largest) if splits else node
+        return _split(node, target, largest, work.get(inputs[0], 0)) if splits else node
 
     return graph.rewritten(rule)
 
 
-def _chunk_length(reduction: Node, length: int, target: Target, largest_input: int) -> int:
+def _chunk_length(
+    reduction: Node, length: int, target: Target, largest_input: int, work: int
+) -> int:
     """Depends on the shapes alone, so that the bits of a sum do not vary with the thread count."""
     rows = reduction.size
     width = prod(reduction.shape[reduction.detail.axes[-1] + 1 :])
@@ -46,17 +55,19 @@ def _chunk_length(reduction: Node, length: int, target: Target, largest_input: i
         wanted, least = (1024, 8192) if reduces_last_axis(reduction) else (1 << 17, 128)
     else:
         wanted, least = (32, 1 << 12) if reduces_last_axis(reduction) else (1 << 17, 128)
-    if 2 * rows > wanted or length < 4 * least or rows * length < 1 << 15 + target.is_gpu:
+    weight = 1 << min(4, (work // (32 * rows * length)).bit_length())  # of costly terms
+    least = max(128, least // weight)
+    if 2 * rows > wanted or length < 4 * least or rows * length * weight < 1 << 15 + target.is_gpu:
         return length
     ideal = max(least, length * rows // wanted // 2)
     even = (n for n in (ideal // 32 * 32 + 32 * k for k in range(64)) if length % n == 0)
     return next((n for n in even if n <= 2 * ideal), ceil_div(ideal, least) * least)
 
 
-def _split(reduction: Node, target: Target, largest_input: int) -> Node:
+def _split(reduction: Node, target: Target, largest_input: int, work: int = 0) -> Node:
     name, axes = reduction.detail
     length = prod(reduced_shape(reduction))
-    chunk = _chunk_length(reduction, length, target, largest_input)
+    chunk = _chunk_length(reduction, length, target, largest_input, work)
     if chunk >= length:
         return reduction
     # The last reduced axis becomes (chunks, chunk); the others keep an extent of 1.

@@ -97,6 +97,8 @@ def reshape(node: Node, shape: Shape) -> Node:
 
 
 def transpose(node: Node, order: Sequence[int]) -> Node:
+    if tuple(order) == tuple(range(len(node.shape))):
+        return node
     shape = tuple(node.shape[axis] for axis in order)
     coordinates = dict(zip(order, ix.identity(shape), strict=True))
     return view(node, shape, tuple(coordinates[axis] for axis in range(len(shape))))

@@ -21,7 +21,7 @@ class Var(NamedTuple):
 
     @property
     def expr(self) -> Expr:
-        return Expr({}, self.lo) if self.lo == self.hi else Expr({self: 1}, 0)
+        return _expr_of(self)
 
     @property
     def extent(self) -> int:
@@ -72,6 +72,8 @@ class Expr:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
         if isinstance(other, Expr):
             return self.const == other.const and self.terms == other.terms
         return not self.terms and self.const == other
@@ -99,7 +101,7 @@ class Expr:
         return _divide(self, divisor)[0]
 
     def __mod__(self, divisor: int) -> Expr:
-        return _divide(_without_inner_remainders(self, divisor), divisor)[1]
+        return _remainder(self, divisor)
 
     def as_var(self) -> Var | None:
         atom = self.as_atom()
@@ -151,6 +153,11 @@ class Expr:
 Index: TypeAlias = tuple[Expr, ...]
 Guard: TypeAlias = tuple[Expr, ...]  # holds where none of them is negative
 ZERO = Expr({}, 0)
+
+
+@lru_cache(maxsize=1 << 12)
+def _expr_of(var: Var) -> Expr:
+    return Expr({}, var.lo) if var.lo == var.hi else Expr({var: 1}, 0)
 
 
 def signed_sum(terms: Iterable[tuple[str, int]], const: int) -> str:
@@ -246,6 +253,11 @@ def _divide(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
     return _plain_sum(whole, Expr({Division("//", rest, divisor): 1}, 0)), remainder
 
 
+@lru_cache(maxsize=1 << 14)
+def _remainder(expr: Expr, divisor: int) -> Expr:
+    return _divide(_without_inner_remainders(expr, divisor), divisor)[1]
+
+
 def counter(name: str, extent: int) -> Var:
     return Var(name, 0, max(extent, 1) - 1)
 
@@ -286,6 +298,11 @@ def unravel(position: Any, shape: Sequence[int]) -> tuple[Any, ...]:
 
 
 def address(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
+    return _address(tuple(index), tuple(shape))
+
+
+@lru_cache(maxsize=1 << 14)
+def _address(index: Index, shape: tuple[int, ...]) -> Expr:
     return as_expr(ravel(index, shape))
 
 

@@ -20,10 +20,12 @@ from tilefoundry._jit.layouts.index import (
     variables,
 )
 from tilefoundry._jit.layouts.placement import Placement, Point, Storage
+from tilefoundry._jit.ops.table import OPS, cost_of
 
 # A serial sum this long loses no more than NumPy's pairwise one does.
 BLOCK = 16
 _MOST_UNROLLED_ELEMENTS = 256
+_MOST_UNROLLED_INSTRUCTIONS = 2048
 
 Block: TypeAlias = Callable[[], AbstractContextManager[None]]
 
@@ -91,6 +93,24 @@ def _share_guarded_loads(body: list[ir.Statement]) -> list[ir.Statement]:
     return [*first.values(), *rest]
 
 
+def _within_budget(statement: ir.Statement) -> tuple[ir.Statement, int]:
+    """With no loop unrolled further than compiles quickly, and about its instructions."""
+    if isinstance(statement, ir.Compute):
+        cost = cost_of(statement.op) if statement.op in OPS else 1
+        return statement, cost * statement.result.lanes
+    if not isinstance(statement, ir.Loop):
+        return statement, 1
+    body, costs = (
+        zip(*map(_within_budget, statement.body), strict=True) if statement.body else ((), ())
+    )
+    # Registers cannot be indexed at run time.
+    held = (s.access for s in ir.accesses(body) if s.access.buffer.storage is Storage.RMEM)
+    unroll = statement.unroll
+    if not any(statement.var in access.offset.variables for access in held):
+        unroll = max(1, min(unroll, _MOST_UNROLLED_INSTRUCTIONS // max(1, sum(costs))))
+    return replace(statement, body=list(body), unroll=unroll), unroll * sum(costs)
+
+
 def nest(
     builder: Builder,
     point: Point,
@@ -128,5 +148,6 @@ def nest(
 
     before, loops = len(builder.body), [var for var in counters if var.extent > 1]
     descend(point, loops)
+    builder.body[before:] = [_within_budget(statement)[0] for statement in builder.body[before:]]
     if unrolls and loops:
         builder.body[before:] = _share_guarded_loads(builder.body[before:])

@@ -134,4 +134,17 @@ class Values:
         if not exact:  # and a condition on other variables would tie the load to their loops
             own = (c for c in guard if ir.lanes_of(c) == 1 and c.variables <= offset.variables)
             guard = tuple(own) if inside else ()
+        if not (exact or inside) and self.placed.shares_columns and offset.terms:
+            return self._from_vector(buffer, offset)
         return self.builder.load(buffer, offset, guard + inside)
+
+    def _from_vector(self, buffer: ir.Buffer, offset: Expr) -> Value:
+        """A scalar from the aligned vector that has it, which also serves its neighbours."""
+        builder, lanes = self.builder, self.builder.target.vector_bytes // buffer.dtype.itemsize
+        lane = (offset + buffer.skew) % lanes
+        first = offset - lane
+        if ir.lanes_of(offset) > 1 or lane.terms or first.lo < 0 or first.hi + lanes > buffer.size:
+            return builder.load(buffer, offset)
+        if (buffer, first) not in builder.known:
+            builder.known[buffer, first] = builder.load(buffer, first + ir.lane_var(lanes).expr)
+        return builder.lanes(builder.known[buffer, first], lane.const, 1)

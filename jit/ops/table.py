@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilefoundry._jit import dtypes
-from tilefoundry._jit.ops import composite, vector_math
+from tilefoundry._jit.ops import composite, rounded, vector_math
 from tilefoundry._jit.ops.value import Value
 
 Rule: TypeAlias = Callable[..., Value]
@@ -103,7 +103,7 @@ def _truncated_divide(a: Any, b: Any) -> Any:
 _row(np.add, f=("{0} + {1}", "fadd"), iu=("({U}){0} + ({U}){1}", "add"), b=operator.or_)
 _row(np.subtract, f=("{0} - {1}", "fsub"), iu=("({U}){0} - ({U}){1}", "sub"))
 _row(np.multiply, f=("{0} * {1}", "fmul"), iu=("({U}){0} * ({U}){1}", "mul"), b=operator.and_)
-_row(np.divide, cost=8, f=("{0} / {1}", "fdiv"))
+_row(np.divide, cost=8, f=(rounded.divide, "fdiv"))
 _row(np.floor_divide, cost=30, f=composite.float_floor_divide, iu=composite.integer_floor_divide)
 _row(np.remainder, cost=30, f=composite.float_remainder, iu=composite.integer_remainder)
 _row(np.fmod, cost=30, f=("fmod({0}, {1})", composite.float_fmod), iu=composite.integer_fmod)
@@ -121,7 +121,7 @@ _row(np.heaviside, f=composite.heaviside)
 _row(np.copysign, f=("copysign({0}, {1})", "llvm.copysign"))
 _row(np.nextafter, keeps_halves=True, f=composite.nextafter)
 _row(np.square, fiu=lambda x: x * x)
-_row(np.sqrt, cost=8, f=("sqrt({0})", "llvm.sqrt"))
+_row(np.sqrt, cost=8, f=(rounded.sqrt, "llvm.sqrt"))
 _row(np.reciprocal, cost=8, f=lambda x: 1 / x,
      iu=lambda x: (1 / x.cast(np.dtype(float))).cast(x.dtype))
 _row(np.floor, f=("floor({0})", "llvm.floor"), iub=composite.same)
@@ -198,6 +198,13 @@ _row(_complex, "complex")
 # Steps of the ops above and of reductions. Traced programs do not hold these.
 _row(_fma, "fma", f=("fma({0}, {1}, {2})", "llvm.fma"))
 _row(np.exp2, "estimated_exp2", f=("estimated_exp2({0})", vector_math.exp2))
+_row(np.divide, "library_divide", cost=8, f=("{0} / {1}", "fdiv"))
+_row(np.sqrt, "library_sqrt", cost=8, f=("sqrt({0})", "llvm.sqrt"))
+_row(np.divide, "rare_divide", f=("rare_divide({0}, {1})", "fdiv"))
+_row(np.sqrt, "rare_sqrt", f=("rare_sqrt({0})", "llvm.sqrt"))
+_row(np.reciprocal, "estimated_reciprocal", f=("estimated_reciprocal({0})", lambda x: 1 / x))
+_row(lambda x: 1 / np.sqrt(x), "estimated_inverse_root",
+     f=("estimated_inverse_root({0})", lambda x: 1 / x.apply("sqrt")))
 _row(np.fmod, "library_fmod", f=("fmod({0}, {1})", "libm.fmod"))
 _row(_truncated_divide, "truncated_divide", i=("{0} / {1}", "sdiv"), u=("{0} / {1}", "udiv"))
 _row(np.fmod, "truncated_remainder", i=("{0} % {1}", "srem"), u=("{0} % {1}", "urem"))

@@ -183,6 +183,7 @@ class Placed:
     fills: tuple[Node, ...] = ()  # memory that is global and wholly written
     asked: frozenset[Node] = frozenset()  # memory whose storage the author chose
     by_hand: bool = False  # fusion has not already ruled out races in global memory
+    shares_columns: bool = False  # all lanes of a GPU read the same few adjacent elements
     rereads: bool = False  # its steps read what earlier ones stored in global memory
     cluster: int = 1  # CTAs that run together, and share what they both fetch
     splits_rows: bool = False  # over the CTAs of a cluster, which its reductions then join

@@ -52,7 +52,7 @@ def _on_gpu(canonical: Canonical, target: Target) -> Placed:
         ceil_div(vectors, chunks), wanted_along, tiling.THREADS
     )
     together = min(rows, tiling.THREADS // threads)
-    repeats = max(1, wanted // steps)
+    repeats = max(1, min(wanted // steps, ceil_div(rows, together)))
     phases = lanes // gcd(lanes, together) if goes_down else 1
     blocks = ceil_div(rows, together * repeats * phases)
     mesh = Mesh.of((blocks, phases, chunks), (together, threads))

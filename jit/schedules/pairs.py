@@ -4,6 +4,8 @@ No element is read for one pair alone. So each lane keeps a row's operands in re
 lanes meet the same column at once.
 """
 
+from dataclasses import replace
+
 from tilefoundry._jit.fusion.group import Group, extent
 from tilefoundry._jit.layouts.index import ceil_div
 from tilefoundry._jit.layouts.mesh import WARP, Mesh
@@ -14,7 +16,8 @@ from tilefoundry._jit.schedules.canonical import Canonical
 from tilefoundry._jit.target import Target
 
 _LEAST_GPU_ROWS = 2048
-_MOST_HELD = 64  # registers
+_DEEPEST = 16  # warps that share the columns
+_MOST_HELD = 32  # registers
 
 
 def schedule(group: Group, target: Target) -> Placed | None:
@@ -35,15 +38,17 @@ def schedule(group: Group, target: Target) -> Placed | None:
     held = canonical.invariants
     if target.is_gpu:
         words = sum(ceil_div(node.dtype.itemsize, 4) for node in held)
+        fitting = (n for n in (4, 2) if n * words <= _MOST_HELD)
         lanes = next(
-            n
-            for n in (4, 2, 1)
-            if n == 1 or (n * words <= _MOST_HELD and width >= n * tiling.RESIDENT_THREADS)
+            (
+                n
+                for n in fitting
+                if width * min(length // 16, _DEEPEST) >= n * tiling.RESIDENT_THREADS // 2
+            ),
+            1,
         )
         idle = ceil_div(2 * tiling.RESIDENT_THREADS * lanes, width)
-        deep = tiling.power_of_two_above(
-            max(1, min(idle, length // 16, 2 * tiling.THREADS // WARP))
-        )
+        deep = tiling.power_of_two_above(max(1, min(idle, length // 16, _DEEPEST)))
         wide = max(WARP, tiling.THREADS // 2 // deep)
     else:
         widest = max(
@@ -56,4 +61,5 @@ def schedule(group: Group, target: Target) -> Placed | None:
         (Factor(ceil_div(length, deep)), across(part)),
         (across(strip), across(thread), Factor(lanes)),
     )
-    return canonical.placed("pairs", Placement(mesh, canonical.shape, factors), held)
+    placed = canonical.placed("pairs", Placement(mesh, canonical.shape, factors), held)
+    return replace(placed, shares_columns=target.is_gpu)

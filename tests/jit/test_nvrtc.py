@@ -84,7 +84,7 @@ def test_no_row_of_the_table_is_left_out(monkeypatch):
 
     monkeypatch.setattr(Op, "spelling", noting)
     for dtype in ("f4", "i4"):
-        x = np.ones((3, 70), dtype)
+        x = np.ones((3, 7000), dtype)
         plan = tf.jit(lambda x: (every_op(x[0], x[1]), every_reduction(x))).lower(x)
         assert all(kernel.source for kernel in plan.kernels)
     missing = {name for name, op in OPS.items() if op.spellings and id(op) not in spelled}

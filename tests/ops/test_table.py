@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support import BF16, DTYPES, NUMPY_DTYPES, assert_same, check_cases, is_float, quietly
+from support import check as check_function
 from support import special_values as specials
 
 import tilefoundry as tf
@@ -117,3 +118,13 @@ def test_bfloat16_follows_the_rules_of_float16(backend):
 def test_integer_powers_wrap(dtype, backend):
     x, y = pairs(dtype, dtype)
     check_cases("x ** y, 3 ** y", backend, x[y >= 0], y[y >= 0])
+
+
+def test_float32_quotients_and_roots_have_numpys_bits(backend):
+    count = 1 << (24 if backend == "cuda" else 15)
+    rng = np.random.default_rng(0)
+    anywhere = rng.integers(0, 2**32, (2, count), np.uint32).view("f4")
+    # Significands near 1 and 2 are the hardest to round.
+    ends = (np.uint32(127 << 23) + rng.integers(-2000, 2000, (2, count))).astype("u4").view("f4")
+    for x, y in (anywhere, ends, rng.standard_normal((2, count), np.float32)):
+        check_function(lambda x, y: (x / y, x / y[0], np.sqrt(abs(x))), backend, x, y)

@@ -10,6 +10,7 @@ from tilefoundry.elements.inputs import UNBOUND
 from tilefoundry.elements.library import rule_for
 from tilefoundry.elements.liveness import assigned, has_loop
 from tilefoundry.elements.screening import Scope, may_translate, users_function
+from tilefoundry.interop import library_of
 
 Rank = int | None  # None if unknown
 _MOST_HELPERS_DEEP = 4
@@ -28,8 +29,8 @@ _REDUCING = {
 
 
 def rank_of(value: Any) -> Rank:
-    if isinstance(value, np.ndarray):
-        return value.ndim
+    if library_of(value):
+        return len(value.shape) if hasattr(value, "shape") else None
     if type(value) in (tuple, list):
         inner = rank_of(value[0]) if value else 0
         return None if inner is None else inner + 1

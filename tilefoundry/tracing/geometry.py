@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -53,9 +54,7 @@ class Geometry:
     @classmethod
     def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> Geometry:
         """`order` lists the axes from the slowest to the fastest."""
-        order = range(len(shape)) if order is None else order
-        strides = dict(zip(order, row_major_strides([shape[axis] for axis in order]), strict=True))
-        return cls.of(shape, [strides[axis] for axis in range(len(shape))])
+        return _dense(tuple(shape), tuple(range(len(shape)) if order is None else order))
 
     @property
     def ndim(self) -> int:
@@ -67,7 +66,7 @@ class Geometry:
 
     @property
     def address(self) -> Expr:
-        return ix.linear(zip(ix.identity(self.shape), self.strides, strict=True)) + self.offset
+        return _address(self.shape, self.strides, self.offset)
 
     def span(self) -> tuple[int, int]:
         """The lowest offset from the first element, and the number of places up to the highest."""
@@ -114,6 +113,17 @@ class Geometry:
         distance, *strides = (n // self._ghost_step for n in (distance, *view.strides))
         moved = Geometry.of(view.shape, strides, self.offset + distance)
         return replace(moved, loaded=self.loaded, part=self.part)
+
+
+@lru_cache(maxsize=1 << 12)
+def _address(shape: Shape, strides: tuple[int, ...], offset: Expr) -> Expr:
+    return ix.linear(zip(ix.identity(shape), strides, strict=True)) + offset
+
+
+@lru_cache(maxsize=1 << 12)
+def _dense(shape: Shape, order: tuple[int, ...]) -> Geometry:
+    strides = dict(zip(order, row_major_strides([shape[axis] for axis in order]), strict=True))
+    return Geometry.of(shape, [strides[axis] for axis in range(len(shape))])
 
 
 def memory_order(geometries: Sequence[Geometry]) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -18,7 +19,7 @@ from tilefoundry.tracing.bytecode import is_in_loop
 OPERATION = 250_000
 _PIECE = 4 * OPERATION
 _PATIENCE = 200 * OPERATION
-_PATIENCE_IF_KEPT = 20_000 * OPERATION
+_PATIENCE_IF_KEPT = 16_000 * OPERATION
 _MOST_PROGRAMS = 24
 # The elements of an average operation below which pieces do not pay.
 LEAST_IN_PIECES = 2_000
@@ -89,7 +90,12 @@ class Pace:
 
     def obstacle(self) -> str:
         """Why going on would cost too much, even once."""
-        if len(self._sizes[self._site]) > _MOST_SIZES or len(self.programs) > 2 * _MOST_PROGRAMS:
+        sizes, programs = len(self._sizes[self._site]), len(self.programs)
+        if (
+            sizes > _MOST_SIZES
+            or min(4 * sizes, 2 * programs) > _MOST_SIZES
+            or programs > 2 * _MOST_PROGRAMS
+        ):
             return "each trip of a loop would need new kernels"
         return "it takes too many small steps to trace" if self._loss() > _PATIENCE_IF_KEPT else ""
 
@@ -117,13 +123,14 @@ class Pace:
             self.has_left = True
 
 
+_is_users = lru_cache(maxsize=1024)(trust.is_users_module)
+
+
 def _traced_frames() -> Iterator[FrameType]:
     """The user's frames inside the decorated call, from the innermost outwards."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_qualname != "Watcher._call":
-        if type(frame.f_globals) is not dict or trust.is_users_module(
-            frame.f_globals.get("__name__")
-        ):
+        if type(frame.f_globals) is not dict or _is_users(frame.f_globals.get("__name__")):
             yield frame
         frame = frame.f_back
 

@@ -69,6 +69,12 @@ INLINE u32 to_f16(f32 low, f32 high) {
   u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y;
 }
 INLINE f32 estimated_exp2(f32 x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+INLINE f32 estimated_reciprocal(f32 x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+INLINE f32 estimated_inverse_root(f32 x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x)); return x;
+}
+static __device__ __noinline__ f32 rare_divide(f32 a, f32 b) { return a / b; }
+static __device__ __noinline__ f32 rare_sqrt(f32 x) { return sqrt(x); }
 INLINE f32 max_nan(f32 a, f32 b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 INLINE f32 min_nan(f32 a, f32 b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 INLINE f64 max_nan(f64 a, f64 b) { return a > b || a != a ? a : b; }

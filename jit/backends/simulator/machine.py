@@ -146,6 +146,8 @@ class Machine:
                     self.store(statement, self.load(source, lanes), lanes)
                 case ir.Commit(of):
                     self.in_flight += [[]] if of == "cp.async" else []
+                case ir.IfAny(condition, inner):
+                    self.rare_path(self.registers[condition.name].any(1, keepdims=True), inner)
                 case ir.Batch(_, inner):
                     self.block(inner)
                 case ir.Wait(pending):
@@ -173,6 +175,16 @@ class Machine:
         outer, self.running = self.running, self.running & self.holds(guard)
         yield
         self.running = outer
+
+    def rare_path(self, taken: NDArray, body: Sequence[ir.Statement]) -> None:
+        """It only computes and assigns, so the other units can run it too and keep nothing."""
+        before = {
+            s.target.name: self.registers[s.target.name] for s in body if isinstance(s, ir.Assign)
+        }
+        self.block(body)
+        self.registers |= {
+            name: np.where(taken, self.registers[name], x) for name, x in before.items()
+        }
 
     def barrier(self) -> None:
         by_cta = np.broadcast_to(self.running, self.unit.shape).reshape(-1, self.threads)
