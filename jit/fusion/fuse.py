@@ -158,7 +158,12 @@ class _Fusion:
         if node.kind is Kind.TILED:
             group.product = node
             group.open &= not node.detail.stores_itself
-        for source in {Kind.GATHER: node.inputs[:1], Kind.TILED: node.inputs}.get(node.kind, ()):
+        fetched = {
+            Kind.GATHER: node.inputs[:1],
+            Kind.TILED: node.inputs,
+            Kind.SCAN: node.inputs[1:],
+        }
+        for source in fetched.get(node.kind, ()):
             group.gathered.add(source)
             self._need(source, group.lead)
         group.computed[node] = indices

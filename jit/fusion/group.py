@@ -71,6 +71,7 @@ class Group:
     operations: int = 0
     product: Node | None = None  # a tiled one, of which the rest is the epilogue
     scanned: tuple[Var, int] | None = None  # the axis along which its scans run, and their chunk
+    posts: Node | None = None  # its one scan, if that has a board
     scatter: Node | None = None  # its one root, if that may store an element several times
     frames: dict[Node, range] = field(default_factory=dict)  # the part of a memory that it gets
 
@@ -136,7 +137,11 @@ class Group:
         is_whole = along.extent == scan.shape[axis] and extent(self.axes) == scan.size
         if not is_whole or self.scanned not in (None, (along, chunk)):
             return False
-        self.scanned = along, chunk
+        if self.posts not in (None, scan) or (
+            self.scanned and len(scan.inputs) > 1 and not self.posts
+        ):
+            return False
+        self.scanned, self.posts = (along, chunk), scan if len(scan.inputs) > 1 else None
         return True
 
     def follows(self, product: Node, at: Index) -> dict[Var, Expr] | None:

@@ -2,17 +2,20 @@
 
 from math import prod
 
+from tilefoundry._jit.dtypes import U64
 from tilefoundry._jit.fusion.group import operand_index, reduced_shape, reduces_last_axis
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Graph, Kind, Node, region_of
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, ceil_div
+from tilefoundry._jit.layouts.mesh import board_levels
 from tilefoundry._jit.ops.reducers import REDUCERS
 from tilefoundry._jit.ops.table import cost_of
 from tilefoundry._jit.target import Target
 
 # A CPU's prefetcher follows about this many rows at once.
 _STREAMS = 16
+_HELD_BYTES = 4096  # by a warp, while it waits for the totals before its chunk
 _LEAST_STREAMED = 1 << 19
 _LEAST_STREAMED_WIDTH = 64
 
@@ -111,6 +114,11 @@ def _split_scan(scan: Node, target: Target) -> Node:
     length, chunk = scan.shape[axis], _scan_chunk(scan, target)
     if chunk >= length:
         return scan
+    if target.is_gpu and prod(scan.shape[axis + 1 :]) == 1:
+        chunk = _HELD_BYTES // max(4, scan.dtype.itemsize)
+        words = sum(board_levels(ceil_div(length, chunk))) * ceil_div(scan.dtype.itemsize, 4)
+        board = build.copy(build.constant(0, U64, (scan.size // length * words,)))
+        return build.scan(name, axis, source, chunk, board)
     before, after, reducer = scan.shape[:axis], scan.shape[axis + 1 :], REDUCERS[name]
     shape = (*before, ceil_div(length, chunk) - 1, chunk, *after)
     at = ix.identity(shape)

@@ -118,10 +118,10 @@ def reduce(reducer: str, axes: Sequence[int], *inputs: Node) -> Node:
     return Node(Kind.REDUCE, inputs, shape, inputs[-1].dtype, detail)
 
 
-def scan(reducer: str, axis: int, node: Node, chunk: int = 0) -> Node:
+def scan(reducer: str, axis: int, node: Node, chunk: int = 0, *board: Node) -> Node:
     if node.shape[axis] < 2:
         return node
-    return Node(Kind.SCAN, (node,), node.shape, node.dtype, Scan(reducer, axis, chunk))
+    return Node(Kind.SCAN, (node, *board), node.shape, node.dtype, Scan(reducer, axis, chunk))
 
 
 def dot(a: Node, b: Node) -> Node:

@@ -66,9 +66,11 @@ class Reduction(NamedTuple):
 
 
 class Scan(NamedTuple):
+    """A second input is a board of zeros, on which chunks post their totals for the later ones."""
+
     reducer: str
     axis: int
-    chunk: int = 0  # it starts afresh after that many elements
+    chunk: int = 0  # it starts afresh after that many elements, unless it has a board
 
 
 class Sort(NamedTuple):
@@ -227,6 +229,8 @@ class Node:
         """What its element at `at` is computed from, apart from what it fetches itself."""
         if self.kind is Kind.TILED:
             return []
+        if self.kind is Kind.SCAN:
+            return [(self.inputs[0], at)]
         if self.kind is Kind.VIEW:
             at = compose(self.detail, self.shape, at)
         return [(source, at) for source in self.inputs[self.kind is Kind.GATHER :]]

@@ -110,10 +110,12 @@ class Builder:
         self.locals.append(ir.Buffer(self.name(stem), dtype, size, storage, swizzle=swizzle))
         return self.locals[-1]
 
-    def load(self, buffer: ir.Buffer, offset: Expr, guard: Guard = ()) -> Value:
+    def load(
+        self, buffer: ir.Buffer, offset: Expr, guard: Guard = (), waits: bool = False
+    ) -> Value:
         access = self._access(buffer, offset, guard)
         result = ir.Register(self.name("v"), buffer.dtype, ir.lanes_of(offset, *access.guard))
-        self.body.append(ir.Load(result, access, self.location))
+        self.body.append(ir.Load(result, access, self.location, waits))
         return Value(result, self)
 
     def store(

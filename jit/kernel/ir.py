@@ -131,14 +131,15 @@ class Assign:
 
 @dataclass(frozen=True)
 class Load:
-    """Lanes that fail the guard read as zero."""
+    """Lanes that fail the guard read as zero. One that `waits` does so until it reads no zero."""
 
     result: Register
     access: Access
     location: Location | None = field(default=None, compare=False)
+    waits: bool = False
 
     def __str__(self) -> str:
-        return f"{self.result} = {self.access}"
+        return f"{self.result} = {self.access}" + " once set" * self.waits
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,12 @@ class MeshAxis:
         return self.name or self.var.name
 
 
+def board_levels(chunks: int) -> list[int]:
+    """The places for the totals of chunks, of each `WARP` of those, and so on."""
+    groups = -(-chunks // WARP)
+    return [groups * WARP, *(board_levels(groups) if groups > 1 else ())]
+
+
 def only_first(axes: Iterable[MeshAxis]) -> Guard:
     return unproven(axis.var.expr * -1 for axis in axes)
 

@@ -47,7 +47,7 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
     values, pipeline = lowering.values, lowering.pipeline
     builder.body += map(ir.Let, counters, given)
     with builder.block():
-        for var, node in placed.loaded:
+        for var, node in (*placed.loaded, *((axis.var, node) for axis, node in placed.visits)):
             scalar = values.at(node, Placement(mesh, (), ()).point()).cast(I64)
             builder.body.append(ir.Let(var, scalar.register))
     prologue, builder.body = builder.body, []
@@ -59,7 +59,9 @@ def lower(name: str, placed: Placed, target: Target, counters: Sequence[Var] = (
         sorted(values.uniform, key=str), True
     )
     lets = [
-        ir.Let(a.var, mesh.coordinate(a), uniform) for a, uniform in axes.items() if a.extent > 1
+        ir.Let(a.var, mesh.coordinate(a), uniform)
+        for a, uniform in axes.items()
+        if a.extent > 1 and a not in dict(placed.visits)
     ]
     pipeline.body[:0] = [replace(let, is_uniform=False) for let in lets]
     producer, reserved = (
@@ -159,7 +161,11 @@ class _Lowering:
                 tuple(c for c in sweep.guard if c not in common), point.placement.shape, point.index
             )
             needed = ordered((x for write in writes for x in write.operands), values.is_stored)
-            scans += [start_scan(values, node, point) for node in needed if node.kind is Kind.SCAN]
+            scans += [
+                start_scan(values, node, point, counters)
+                for node in needed
+                if node.kind is Kind.SCAN
+            ]
             nest(builder, replace(point, guard=point.guard + lane_free(guard)), counters, body)
         builder.body += self._fences(map(self.placed.home_of, writes))
 

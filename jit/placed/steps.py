@@ -12,7 +12,7 @@ from tilefoundry._jit.graph.node import Kind, Node, Parameter, Store, listing, m
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.fragments import operand_placements
 from tilefoundry._jit.layouts.index import Guard, Index, Var
-from tilefoundry._jit.layouts.mesh import Mesh
+from tilefoundry._jit.layouts.mesh import Mesh, MeshAxis
 from tilefoundry._jit.layouts.placement import Placement, Storage
 from tilefoundry._jit.layouts.tiled_mma import TiledMma
 from tilefoundry._jit.placed.windows import Window
@@ -189,6 +189,7 @@ class Placed:
     splits_rows: bool = False  # over the CTAs of a cluster, which its reductions then join
     residents: int = 1  # CTAs that a multiprocessor should have registers for
     loaded: tuple[tuple[Var, Node], ...] = ()  # variables that each CTA first sets to a scalar
+    visits: tuple[tuple[MeshAxis, Node], ...] = ()  # coordinates that a CTA computes in its own way
     only_if: tuple[Node, bool] | None = None  # it does nothing unless this flag is so
 
     @property
@@ -229,7 +230,11 @@ class Placed:
 
     def form(self) -> Hashable:
         """Equal for those that lower to the same kernel."""
-        if self.by_hand or not all(isinstance(step, Sweep | Reduce) for step in self.steps):
+        if (
+            self.by_hand
+            or self.visits
+            or not all(isinstance(step, Sweep | Reduce) for step in self.steps)
+        ):
             return object()
         writes = [w for step in self.steps if isinstance(step, Sweep) for w in step.writes]
         own = list(self.arguments.by_source.values())

@@ -141,7 +141,10 @@ class Canonical:
             )
         if node.kind is Kind.SCAN:
             operand = build.broadcast(operands[0], self.shape)
-            return build.scan(node.detail.reducer, self.scanned[0], operand)
+            board = map(self.arguments.of, node.inputs[1:])
+            return build.scan(
+                node.detail.reducer, self.scanned[0], operand, node.detail.chunk, *board
+            )
         operands = [build.broadcast(self._hoisted(operand, shape), shape) for operand in operands]
         if node.kind is Kind.MAP:
             return Node(Kind.MAP, tuple(operands), shape, node.dtype, node.detail)

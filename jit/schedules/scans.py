@@ -1,6 +1,7 @@
 """Scans. A unit goes along its chunk with a running total, so no CTA needs a barrier."""
 
 from tilefoundry._jit.fusion.group import Group, extent
+from tilefoundry._jit.graph.node import Kind
 from tilefoundry._jit.layouts.index import ZERO, ceil_div
 from tilefoundry._jit.layouts.mesh import WARP, Mesh
 from tilefoundry._jit.layouts.placement import Factor, Placement, across
@@ -41,14 +42,19 @@ def _along_lanes(canonical: Canonical, chunk: int, target: Target) -> Placed:
         lanes = min(
             target.vector_bytes // max(4, canonical.widest_item()), 1 << chunk.bit_length() - 1
         )
-    down = min(together, tiling.power_of_two_above(rows))
+    held = {
+        node.inputs[0]
+        for node in canonical.nodes
+        if node.kind is Kind.SCAN and len(node.inputs) > 1
+    }
+    down = 1 if held else min(together, tiling.power_of_two_above(rows))
     beside = min(together // down, tiling.power_of_two_above(chunks))
     mesh = Mesh.of((ceil_div(rows, down), ceil_div(chunks, beside)), (down, beside, threads))
     block, part, row, own, thread = mesh.axes
     steps = Factor(ceil_div(chunk + shift.hi, threads * lanes))
     along = (across(part), across(own), steps, across(thread), Factor(lanes))
     placement = Placement(mesh, canonical.shape, ((across(block), across(row)), along), shift)
-    return canonical.placed("scans", placement, set())
+    return canonical.placed("scans", placement, held)
 
 
 def _across_lanes(canonical: Canonical, chunk: int, target: Target) -> Placed:

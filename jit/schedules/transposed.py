@@ -1,5 +1,7 @@
 """A load that runs across the stores goes through a square tile in shared memory."""
 
+from dataclasses import replace
+
 from tilefoundry._jit.fusion.group import Group
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Node
@@ -65,4 +67,31 @@ def schedule(group: Group, target: Target) -> Placed | None:
         home = Home(tiles(swapped.shape, tile_along, tile_down), Storage.SMEM, bank_padding(load))
         return build.transpose(canonical.hold(swapped, home), _SWAP)
 
-    return canonical.placed("transposed", placement, keep)
+    placed = canonical.placed("transposed", placement, keep)
+    straight = (n for n in canonical.nodes if canonical.is_streamed(n) and not is_crossing(n))
+    is_mirrored = {n.inputs[:1] or (n,) for n in straight} & {load.inputs for load in staged}
+    if is_mirrored and height == width and tile_down.extent > 2:
+        visits = zip(
+            (tile_down, tile_along), _beside_its_mirror(mesh, tile_down.extent), strict=True
+        )
+        return replace(placed, visits=tuple(visits))
+    return placed
+
+
+def _beside_its_mirror(mesh: Mesh, side: int) -> tuple[Node, Node]:
+    """A tile for each CTA, such that the next one finds the same two tiles in its cache."""
+    number, paired = mesh.cta.expr % side**2, (side - 1) // 2 * 2 * side
+
+    def chosen(condition: Expr, a: Expr | Node, b: Expr | Node) -> Node:
+        first, second = (x if isinstance(x, Node) else build.iota(x, ()) for x in (a, b))
+        return build.where(build.holds(condition, ()), first, second)
+
+    # Pairs come diagonal by diagonal. The one or two that are their own mirrors come last.
+    row, is_second = number // 2 % side, number % 2 - 1
+    column = (row + number // (2 * side) + 1) % side
+    last_row = number % side
+    last_column = (last_row + number // side % 2 * (side // 2)) % side
+    return (
+        chosen(number - paired, last_row, chosen(is_second, column, row)),
+        chosen(number - paired, last_column, chosen(is_second, row, column)),
+    )

@@ -135,6 +135,11 @@ def test_small_kernels_become_one(backend, function, rows, width):
     check(function, backend, x, w)
 
 
+@pytest.mark.parametrize("shape", [(192, 192), (2, 250, 250), (301, 301)])
+def test_mirrored_tiles(backend, shape):
+    check(lambda a: a - 2 * a.mT, backend, whole_numbers(shape))
+
+
 def long_rows(x):
     shifted = x - x.max(1, keepdims=True)
     return shifted - shifted.sum(1, keepdims=True), x.argmin(1)

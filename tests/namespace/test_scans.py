@@ -33,6 +33,12 @@ def test_lengths(backend, shape, axis):
     check_call(tf.jit(running, backend=backend, strict=True), running, x)
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "f4", "i8"])
+def test_chunks_wait_for_the_totals_before_them(backend, dtype):
+    x = whole_numbers((2, 40_003 if backend == "simulator" else 3_000_001), dtype)
+    check_cases("np.cumsum(x, 1, x.dtype), np.maximum.accumulate(x[0].cumsum())", backend, x)
+
+
 @pytest.mark.parametrize("backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("shape", [(5_000_011,), (1_000_003, 3)])
 def test_a_long_sum_is_no_less_accurate_than_numpys(backend, shape):

@@ -106,6 +106,11 @@ template <class T> INLINE void atomic_prod(T* p, T x) {
 }
 template <class T> INLINE void atomic_max(T* p, T x) { atomicMax(p, x); }
 template <class T> INLINE void atomic_min(T* p, T x) { atomicMin(p, x); }
+INLINE u64 once_set(const volatile u64* p) {
+  u64 word;
+  do word = *p; while (!word);
+  return word;
+}
 #define BY_SWAPS(name, T, step) \
   INLINE void name(T* p, T x) { atomically(p, x, [](T a, T b) { return step(a, b); }); }
 BY_SWAPS(atomic_max, f32, max_nan) BY_SWAPS(atomic_max, f64, max_nan)

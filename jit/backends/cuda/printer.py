@@ -195,6 +195,9 @@ class _Printer:
                 self.write(f"{target.name} = {value.name};")
             case ir.Assign(target, value):
                 self.write(f"EACH(lane, {target.lanes}) {target.name}.set(lane, {value.name});")
+            case ir.Load(result, access, waits=True):
+                wait = f"once_set({_pointer(access.buffer, access.offset)})"
+                self.write(f"u64 {result.name} = {_guard(access.guard) or 'true'} ? {wait} : 0;")
             case ir.Load(result, access):
                 self.write(f"{_type(result)} {result.name}{{}};")
                 self.transfer(access, result, loads=True)

@@ -130,6 +130,8 @@ class Machine:
                     self.registers[result.name] = np.atleast_2d(values)
                 case ir.Assign(target, source):
                     self.registers[target.name] = self.registers[source.name]
+                case ir.Load(result, access, waits=True):
+                    self.registers[result.name] = self.once_set(access)
                 case ir.Load(result, access):
                     self.registers[result.name] = self.load(access, result.lanes)
                 case ir.Store(access, value, to_cluster=True):
@@ -266,6 +268,13 @@ class Machine:
         buffer, (active, offsets, units) = access.buffer, self.accessed(access, lanes)
         values = np.zeros(active.shape, buffer.dtype)
         values[active] = self.data[buffer][self.track(buffer, offsets, units, Shadow.read)]
+        return values
+
+    def once_set(self, access: ir.Access) -> NDArray:
+        buffer, (active, offsets, units) = access.buffer, self.accessed(access, 1)
+        values = np.zeros(active.shape, buffer.dtype)
+        values[active] = found = self.data[buffer][offsets]
+        self.report("a wait for a word that nobody has set", found == 0, units, buffer, offsets)
         return values
 
     def store(self, statement: ir.Store | ir.AsyncCopy, values: NDArray, lanes: int) -> None:
