@@ -204,3 +204,38 @@ def test_other_arguments_are_left_to_numpy():
         np.linalg.inv(np.diag(np.arange(1, 4))), np.linalg.det(np.cov(np.eye(3)[:2]))
     """
     check_cases(cases, "reference")
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_fractions_and_exponents(dtype, backend):
+    counts = np.array([0, 1, -1, -3, 20, -25, -140, 270, -1060, -1074, 1023, 2090, -(2**40), 2**62])
+    cases = "np.frexp(x), np.frexp(x[3]), np.ldexp(x[:, None], y), np.ldexp(x, 3), np.frexp(y)"
+    check_cases(cases, backend, special_values(dtype), counts, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8"])
+def test_bitwise_reductions(dtype, backend):
+    cases = """
+        np.bitwise_xor.reduce(x, None), np.bitwise_and.reduce(x | 6, 1, keepdims=True)
+        np.bitwise_or.reduce(x), np.bitwise_and.reduce(x[:0]), np.bitwise_or.reduce(x[0, 0], None)
+    """
+    check_cases(cases, backend, whole_numbers((3, 7), dtype), strict=True)
+
+
+def test_arange_needs_no_check_of_its_indices():
+    def function(x):
+        x[np.arange(1, 9, 2)] += x[np.arange(7, -1, -2)]
+
+    assert not tf.jit(function).lower(np.zeros(8), target="cpu").graph.checks
+    check(function, "cpu", np.arange(8.0))
+
+
+def test_piecewise():
+    cases = """
+        np.piecewise(x, [x < 0, x > 1], [-1, lambda v: v * v - v.max(), lambda v: v / 4])
+        np.piecewise(x[0], x[0] > 99, [lambda v: v.max()]), np.piecewise(x[0, 0], [True], [2])
+        np.piecewise(x, (x > 0, x), [lambda v, k: v * k, 0.5], 3)
+    """
+    for dtype in ("f4", "i2"):
+        check_cases(cases, "reference", whole_numbers((4, 6), dtype))
+    check_cases("np.piecewise(x, [x < 0], [1, 2])", "cpu", whole_numbers(5), strict=True)

@@ -111,6 +111,12 @@ def arange(start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None) -
         return outside(np.arange, bounds, {"dtype": dtype}, "np.arange with traced bounds")
     first, _, step = bounds
     length = len(range(0, pinned(bounds[1] - first), pinned(step)))
+    # A start that is known now goes into the index, where its range spares checks.
+    if type(first) is int and abs(first) + length * abs(pinned(step)) < 2**31:
+        is_literal = first in p.current_trace().literals or -first in p.current_trace().literals
+        known = first if is_literal else 0
+        values = p.fresh(build.iota(ix.identity((length,))[0] * pinned(step) + known, (length,)))
+        return p.converted(values if is_literal else values + first, _dtype(dtype, I64))
     return p.converted(counting(length) * step + first, _dtype(dtype, I64))
 
 

@@ -1,15 +1,19 @@
 """Elementwise functions that are short formulas over the ufuncs."""
 
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tilefoundry._jit.dtypes import BOOL
 from tilefoundry._jit.errors import BadTypeError, BadValueError
+from tilefoundry.array import DISPATCH, Array
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.creation import full, zeros_like
 from tilefoundry.namespace.derived import derived, numeric
 from tilefoundry.namespace.elementwise import check_cast, loop_types, select
+from tilefoundry.namespace.registry import outside
 
 
 @derived(np.polyval, takes_complex=True)
@@ -68,3 +72,27 @@ def modf(x: Any, /) -> tuple[Any, Any]:
     x = p.converted(x, loop_types(np.modf, [x], None, "same_kind")[0])
     whole = np.trunc(x)
     return np.copysign(select(np.isinf(x), 0, x - whole), x), whole
+
+
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+    """Not one operation, because it runs the user's functions."""
+    is_listed = type(condlist) in (list, tuple)
+    masks = list(condlist) if is_listed else [condlist] * (np.ndim(condlist) == 1)
+    is_usual = all(
+        type(a) is Array and a._trace and a.ndim and a.shape == x.shape for a in (x, *masks)
+    )
+    if not (is_usual and masks and len(funclist) - len(masks) in (0, 1)):
+        return outside(np.piecewise, (x, condlist, funclist, *args), kwargs, "np.piecewise")
+    masks = [mask.astype(bool) for mask in masks]
+    if len(funclist) > len(masks):
+        masks.append(~reduce(operator.or_, masks))
+    result = zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        if not callable(piece):
+            result[mask] = piece
+        elif mask.any():  # NumPy does not call it on nothing
+            result[mask] = piece(x[mask], *args, **kwargs)
+    return result
+
+
+DISPATCH[np.piecewise] = _piecewise

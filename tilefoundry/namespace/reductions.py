@@ -74,7 +74,9 @@ def _combined(
             wide.type(REDUCERS[reducer].start(wide)),
         )
     by_halves = reducer == "prod" and dtypes.is_complex(dtype)
-    result = _product_by_halves(values, axes) if by_halves else p.reduced(reducer, values, axes)
+    result = (
+        _by_halves(np.multiply, values, axes) if by_halves else p.reduced(reducer, values, axes)
+    )
     if initial is None:
         return result
     return p.apply(
@@ -82,14 +84,15 @@ def _combined(
     )
 
 
-def _product_by_halves(values: Any, axes: tuple[int, ...]) -> Array:
-    """Keeps the axes. A kernel's reductions cannot mix the two parts of a complex number."""
+def _by_halves(ufunc: np.ufunc, values: Any, axes: tuple[int, ...]) -> Array:
+    """Keeps the axes. Kernels' reductions can neither combine bits nor mix complex parts."""
+    identity = ufunc.reduce(np.zeros(0, values.dtype), dtype=values.dtype)
     for axis in axes:
         factors = np.moveaxis(values, axis, 0)
-        result = np.ones_like(factors, shape=(1, *factors.shape[1:]))
+        result = np.full_like(factors, identity, shape=(1, *factors.shape[1:]))
         while count := len(factors):
-            result = result * factors[-1:] if count % 2 else result
-            factors = factors[: count // 2] * factors[count // 2 : count // 2 * 2]
+            result = ufunc(result, factors[-1:]) if count % 2 else result
+            factors = ufunc(factors[: count // 2], factors[count // 2 : count // 2 * 2])
         values = np.moveaxis(result, 0, axis)
     return p.cast(values, values.dtype)
 
@@ -271,18 +274,19 @@ def _parity(array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
     return count_nonzero(array, axis, keepdims=keepdims) & 1 == 1
 
 
-def _of_booleans(ufunc: np.ufunc, logical: Callable[..., Any]) -> None:
+def _bitwise(ufunc: np.ufunc, logical: Callable[..., Any]) -> None:
     @derived(ufunc.reduce)
     def reduction(array: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
         a = numeric(array)
-        if a.dtype != BOOL:
-            raise Unhandled(f"in {a.dtype}")
-        return logical(a, axis, keepdims=keepdims)
+        if a.dtype == BOOL:
+            return logical(a, axis, keepdims=keepdims)
+        axes, dtype = _ask(ufunc.reduce, a, axis)
+        return _finished(_by_halves(ufunc, a, axes), axes, dtype, keepdims, None)
 
 
-_of_booleans(np.bitwise_and, all_)
-_of_booleans(np.bitwise_or, any_)
-_of_booleans(np.bitwise_xor, _parity)
+_bitwise(np.bitwise_and, all_)
+_bitwise(np.bitwise_or, any_)
+_bitwise(np.bitwise_xor, _parity)
 
 
 @operation
