@@ -86,9 +86,10 @@ def test_scipy():
         "return scipy.optimize.fsolve(lambda v: x @ v - y, y * 1.0).round(6) + 1",
         "return scipy.stats.linregress(x[0], x[1]).slope * x",
         "return scipy.sparse.csr_array(x) @ (y + 1) + 1",
+        "return x * scipy.sparse.csr_matrix(x), (y + 1) @ scipy.sparse.csr_array(x) + 1",
     ]:
         check_twice(function_of(text, scipy=scipy))
-    product = function_of("return x * scipy.sparse.csr_matrix(x)", scipy=scipy)
+    product = function_of("return np.multiply(x, scipy.sparse.csr_matrix(x))", scipy=scipy)
     with pytest.raises(tf.TileFoundryError):  # not the ufunc's array of objects
         tf.jit(product, backend="reference")(*arguments())
 

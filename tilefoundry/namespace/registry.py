@@ -197,4 +197,30 @@ def attribute(array: Array, name: str) -> Any:
     return lambda *args, **kwargs: outside(_method_of, (name, array, *args), kwargs, what)
 
 
+def _yielding(name: str) -> None:
+    """NumPy's operators give way to an operand that asks for it, such as a sparse matrix."""
+    usual = getattr(Array, f"__{name}__")
+
+    @wraps(usual)
+    def operate(self: Array, other: Any) -> Any:
+        if self._trace and _has_own_operators(other) and not hasattr(other, "__array_ufunc__"):
+            return outside(getattr(operator, name), (self, other), {}, "another class's operator")
+        return usual(self, other)
+
+    setattr(Array, f"__{name}__", operate)
+
+
+def _of_scalar(name: str, array: Array) -> Any:
+    if array._is_weak and active_trace():
+        primitives.current_trace().retreats.unroll(f"it uses {name} of a number")
+    kind = (int if array.dtype.kind == "i" else float) if array._is_weak else array.dtype.type
+    if not (array._trace and array._is_scalar and hasattr(kind, name)):
+        raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+    return getattr(array.item() if array._is_weak else array._values()[()], name)
+
+
+for _name in ("is_integer", "as_integer_ratio", "hex", "bit_count", "bit_length"):
+    setattr(Array, _name, property(partial(_of_scalar, _name)))
+for _name in ("add", "sub", "mul", "matmul", "truediv"):
+    _yielding(_name)
 DISPATCH.update({"function": call, "attribute": attribute})
