@@ -177,6 +177,7 @@ class Function:
             plain = elements.compiled(self.__wrapped__, args, kwargs) or self.__wrapped__
             plain = partial(self._on_copies, plain) if trace.tactics.on_host else plain
             call = f"return {trace.guards.names.name(plain)}(*args, **kwargs)"
+            trace.guards.drop_stages()
             self._keep(
                 shapes, trace.guards, ["undo.restore()"] * bool(trace.guards.stages) + [call]
             )

@@ -48,6 +48,7 @@ BODIES = """
     x += max(i, 5) + min(i / 2, 4) | x += [1, 2, 3][i % 3] | x += {9: 1}.get(i, 0)
     x += len(str(i)) | x += hasattr(i, "bit_length") + hasattr(i / 2, "hex")
     x += isinstance(i, int) + (type(i) is int) + isinstance(i / 2, float) + (i in (20, 21))
+    x += (i > 3) is True | x += False is not (i / 2 < 3) | t = i == 9; x += t is False
     x += i.bit_length() | x += (i / 2).is_integer() | x += i and 2 | x += np.float32(i) / 3
     x += y.astype("i1") + i * 9 | x += y.astype("u1") * (9 - i) | x += y.astype("i1") < i * 50
     x += x.astype("f4") * (i / 7) | x += y.astype("f2") + i / 3 | y[i] = -i / 3 | y[i] = 1e18 * i
@@ -110,6 +111,23 @@ def test_what_follows_a_rolled_loop(text):
 def test_an_exception_that_is_caught_outside_the_loop(body):
     function = function_of(f"try:; > for i in range(24):; >> {body}; except Exception:; > return i")
     check_call(tf.jit(function, backend="reference"), function, *arguments(0))
+
+
+def is_set(flag):
+    match flag:
+        case True:
+            return 1
+    return 0
+
+
+def test_a_helper_tests_the_identity_of_a_comparison_after_the_loop():
+    def function(x):
+        for i in range(24):
+            x += 1
+            is_late = i > 3
+        return x * is_set(is_late)
+
+    check_call(tf.jit(function, backend="reference"), function, np.zeros(3))
 
 
 def test_python_state(play, backend):

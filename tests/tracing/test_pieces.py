@@ -220,3 +220,20 @@ class TestDeviceArrays:
             with pytest.raises(IndexError):
                 jitted(x := library.put(np.arange(4.0)), library.put(np.array([9])))
             assert_same(library.get(x), np.arange(4.0))
+
+
+def test_no_piece_runs_before_a_call_that_is_undecorated_anyway(monkeypatch):
+    def relax(x, end):
+        t = 0.0
+        while t < end:
+            x *= 0.5
+            x += 1
+            t += 1.0
+        return x
+
+    monkeypatch.setattr("tilefoundry.tracing.pace._PATIENCE_IF_KEPT", 500 * 250_000)
+    jitted = tf.jit(relax)
+    check_call(jitted, relax, np.ones(4000), 400.0)
+    monkeypatch.setattr("tilefoundry.tracing.undo.Undo.save", None)
+    monkeypatch.setattr("tilefoundry.function.Trace", None)
+    check_call(jitted, relax, np.ones(4000), 400.0)

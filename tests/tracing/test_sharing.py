@@ -101,7 +101,7 @@ def test_a_shared_variable_is_refused():
 def test_a_lock_that_would_cover_nothing_is_refused(make):
     state = {"lock": make(), "total": np.zeros(4)}
 
-    @tf.jit
+    @tf.jit(backend="cpu")
     def f(x):
         with state["lock"]:
             state["total"] += x

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tilefoundry as tf
+from tests.tracing.programs import function_of
 from tests.tracing.stories import Pair, X, cached, uncached
 
 
@@ -80,7 +81,31 @@ def test_trapping_floating_point_errors_is_refused():
             return 1 / x
 
     with pytest.raises(tf.UnsupportedError, match="cannot trap"):
-        tf.jit(f)(X)
+        tf.jit(f, backend="cpu")(X)
+    with pytest.raises(FloatingPointError):
+        tf.jit(f)(np.zeros(3))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "z = x * 2; z.shape = (2, -1); return z",
+        "x += 1; x.shape = (2, -1); return x",
+        "return x.flags.c_contiguous, x.base is None",
+        "z = x + 1; z.resize(9, refcheck=False); return z",
+        "return set(x)",
+        "return x.any() is np.True_, np.False_ is (x[0] > 1)",
+    ],
+)
+def test_what_cannot_be_traced_runs_undecorated(text, play):
+    def story(jit):
+        function = jit(function_of(text))
+        for _ in range(2):
+            yield function(np.arange(4.0), None)
+
+    play(story, backend="auto")
+    with pytest.raises(tf.UnsupportedError):
+        play(story, backend="reference")
 
 
 @uncached
@@ -91,3 +116,13 @@ def test_single_dispatch(jit):
 
     g.register(np.ndarray, lambda x: x * 5)
     yield jit(lambda x: g(x))(X)
+
+
+def test_the_methods_that_only_scalars_have(play):
+    def story(jit):
+        text = "return x[1].is_integer(), x.sum().hex(), y[2].bit_count(), hasattr(x, 'hex')"
+        function = jit(function_of(text))
+        for step in (1.0, 0.5):
+            yield function(np.arange(4) * step, np.arange(4) * int(6 * step))
+
+    play(story)

@@ -112,6 +112,8 @@ def _as_in_python(name: str, *operands: Any) -> Any:
         _refuse(operands[1] < 0, BadValueError, "negative shift count")
     _refuse_rounding(name, operands)
     result = _UFUNCS[name](*operands)
+    if name in _COMPARISONS:
+        trace.retreats.note_boolean()
     if name == "pow" and result.dtype == F64:
         _refuse_power(operands[0], operands[1], result)
     is_safe = name not in _GROWTH or result.dtype != I64

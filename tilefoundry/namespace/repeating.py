@@ -213,6 +213,12 @@ def repeated(trace: Trace, function: Any, args: Any, kwargs: Any, in_cupy: bool)
         raise NotRepeatable from None
     stream = "0" if gpu is None else library.stream(gpu, guards.names)
     source = guards.step((), guards.call(step, stream, *(text for text, _ in operands)), result)
+    return taken(trace, result, source, in_cupy)
+
+
+def taken(trace: Trace, result: Any, source: str, in_cupy: bool = False) -> Any:
+    """The stand-in for the result of a step."""
+    guards, (library, _) = trace.guards, trace.home()
 
     def traced(value: Any, expression: str) -> Any:
         if owner := library_of(value):

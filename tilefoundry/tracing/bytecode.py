@@ -12,6 +12,7 @@ from typing import NamedTuple
 _COLLECTING = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 _ENDS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 _IDLE = ("NOP", "POP_TOP", "POP_EXCEPT", "EXTENDED_ARG", "END_FOR", "NOT_TAKEN")
+_BOOLEANS = ("True_", "False_")
 _CALLS = ("PRECALL", "KW_NAMES", "CALL")
 
 
@@ -192,3 +193,17 @@ def feeds_a_for(frame: FrameType) -> bool:
     now += flow.steps[now].opname == "PRECALL"
     names = [s.opname for s in flow.steps[now : now + 5] if s.opname != "EXTENDED_ARG"]
     return names[:3] == ["CALL", "GET_ITER", "FOR_ITER"]
+
+
+@lru_cache(maxsize=1024)
+def booleans_under_is(code: CodeType) -> frozenset[bool | str]:
+    """Python's, and the names of NumPy's, in `is True`, `case False` and the like."""
+    steps = list(dis.get_instructions(code)) if dis.opmap["IS_OP"] in code.co_code[::2] else []
+    tests = [step.positions for step in steps if step.opname == "IS_OP" and step.positions]
+    return frozenset(
+        step.argval
+        for step in steps
+        if type(step.argval) is bool or (type(step.argval) is str and step.argval in _BOOLEANS)
+        # An operand starts or ends where the comparison does.
+        if (at := step.positions) and any(at[::2] == x[::2] or at[1::2] == x[1::2] for x in tests)
+    )

@@ -11,6 +11,7 @@ import numpy as np
 from tilefoundry._jit.codegen import Namespace
 
 MISS = object()
+_SOURCE = re.compile(r"\bs[0-9]+\b")
 
 
 def fingerprint(value: Any) -> Any:
@@ -58,7 +59,7 @@ class Guards:
         return source
 
     def is_from_data(self, expression: str) -> bool:
-        return not self.from_data.isdisjoint(re.findall(r"\bs[0-9]+\b", expression))
+        return not self.from_data.isdisjoint(_SOURCE.findall(expression))
 
     def step(self, lines: Sequence[str], expression: str, value: Any) -> str:
         """As `bind`, for what may run only once all the guards so far hold."""
@@ -67,6 +68,19 @@ class Guards:
         self.stages.append(Stage(checks, (*spent, *lines, self.lines[-1])))
         self.lines, self._spent = [], []
         return source
+
+    def drop_stages(self) -> None:
+        """For a call that needs nothing that they made, unless a guard looks at that."""
+        made = {stage.lines[-1].partition(" ")[0] for stage in self.stages}
+        kept = []
+        for line in (*(line for stage in self.stages for line in stage.checks), *self.lines):
+            if made.isdisjoint(_SOURCE.findall(line)):
+                kept.append(line)
+            elif line.startswith("if "):
+                return
+            else:
+                made.add(line.partition(" ")[0])
+        self.stages, self.lines = [], kept
 
     def forget(self, sources: Iterable[str]) -> None:
         """Lets go of their arrays, in the trace and as the next stage starts."""

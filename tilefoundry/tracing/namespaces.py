@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilefoundry._jit.dtypes import SHORT_NAME
+from tilefoundry._jit.errors import UnsupportedError
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop.of_numpy import NUMPY
 from tilefoundry.tracing import trust
-from tilefoundry.tracing.bytecode import is_called
+from tilefoundry.tracing.bytecode import booleans_under_is, is_called
 from tilefoundry.tracing.objects import SuperView
 from tilefoundry.tracing.randomness import is_generator_class, refuse_blind_shuffle
 from tilefoundry.tracing.scalars import Scalar, concrete, on_host
@@ -280,9 +281,12 @@ class ModuleView:
         if not trust.is_pure(module):
             return watcher.part(module, watcher.guards.names.name(module), name)
         value = getattr(module, name)
+        if type(value) is np.bool_ and name in booleans_under_is(sys._getframe(1).f_code):
+            raise UnsupportedError(f"`is np.{name}` cannot see a traced value", "Use == or bool().")
         if type(value) is float:
             watcher.trace.literals.add(value)
-        if name in trust.IMPURE_NAMES:
+        # The members of `np.random` are judged one by one, as they are read.
+        if name in trust.IMPURE_NAMES and not isinstance(value, ModuleType):
             watcher.trace.cannot_cache(
                 f"uses {module.__name__}.{name}, whose state cannot be guarded"
             )

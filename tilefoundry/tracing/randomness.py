@@ -13,6 +13,7 @@ import numpy as np
 
 from tilefoundry._jit.errors import Location, UnsupportedError
 from tilefoundry.array import DISPATCH, Array
+from tilefoundry.tracing.trace import Trace, active_trace
 
 if TYPE_CHECKING:
     from tilefoundry.tracing.watcher import Watcher
@@ -84,15 +85,37 @@ def draw(watcher: Watcher, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return watcher.library_member(result) if is_generator(result) else result
 
 
-class GeneratorView:
-    __slots__ = ("_tf_real", "_tf_watcher")
+def draw_from(watcher: Watcher, method: Any, source: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a bound method of the generator that the launcher finds in `source`."""
+    trace, generator = watcher.trace, method.__self__
+    if active_trace() is trace:
+        result = DISPATCH["draw"](trace, generator, source, method.__name__, args, kwargs)
+        if result is not NotImplemented:
+            return result
+        _expose(trace, generator)
+    return draw(watcher, method, *args, **kwargs)
 
-    def __init__(self, watcher: Watcher, real: Any) -> None:
-        self._tf_watcher, self._tf_real = watcher, real
+
+def _expose(trace: Trace, generator: Any) -> None:
+    trace.cannot_cache(f"uses {type(generator).__name__}, whose state cannot be guarded")
+
+
+class GeneratorView:
+    __slots__ = ("_tf_generator", "_tf_source", "_tf_watcher")
+
+    def __init__(self, watcher: Watcher, real: Any, source: str) -> None:
+        self._tf_watcher, self._tf_generator, self._tf_source = watcher, real, source
+
+    @property
+    def _tf_real(self) -> Any:
+        """For a use that the launcher cannot repeat."""
+        if active_trace() is self._tf_watcher.trace:
+            _expose(self._tf_watcher.trace, self._tf_generator)
+        return self._tf_generator
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self._tf_real)
+        return type(self._tf_generator)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._tf_real.__reduce_ex__(protocol)
@@ -101,6 +124,7 @@ class GeneratorView:
         return self._tf_watcher.library_member(deepcopy(self._tf_real, memo))
 
     def __getattr__(self, name: str) -> Any:
-        member = getattr(self._tf_real, name)
-        is_method = callable(member) and not name.startswith("_")
-        return partial(draw, self._tf_watcher, member) if is_method else member
+        member = getattr(self._tf_generator, name)
+        if callable(member) and not name.startswith("_"):
+            return partial(draw_from, self._tf_watcher, member, self._tf_source)
+        return getattr(self._tf_real, name)

@@ -26,6 +26,8 @@ class Retreats:
         self.has_scalars = self.loops_over_elements = False
         self.left_because = ""  # in a rehearsal, which goes on
         self.rolling: list[Any] = []  # the open loops that nobody asked to roll
+        self._tests_identity = False
+        self._with_booleans: Any = None  # such a loop that has made a stand-in for a `bool`
         self._abandoned: BaseException | None = None
         self._arrays: list[Any] | None = None
 
@@ -60,6 +62,18 @@ class Retreats:
             site, location = loop or self.rolling[-1]
             note = f"This loop is unrolled, because {because}:\n{location}"
             self.start_again(unrolled=self._trace.tactics.unrolled | {site: note})
+
+    def note_identity_test(self) -> None:
+        self._tests_identity = True
+        self._keep_booleans_real()
+
+    def note_boolean(self) -> None:
+        self._with_booleans = self.rolling[-1] if self.rolling else self._with_booleans
+        self._keep_booleans_real()
+
+    def _keep_booleans_real(self) -> None:
+        if self._tests_identity and self._with_booleans:
+            self.unroll("`is` may be used on one of its comparisons", self._with_booleans)
 
     def want_plain_numbers(self) -> None:
         """Stand-ins for numbers gain nothing in a trace that is not kept, and could get out."""

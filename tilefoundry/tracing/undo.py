@@ -1,6 +1,7 @@
 """Puts back what a call wrote to its caller's memory, so that the call can start again."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ Arrays = tuple[tuple[int, Shape, Shape], ...]
 class Undo:
     def __init__(self) -> None:
         self._saved: list[tuple[int, int, int | None, int, object, int, Arrays]] = []
+        self.rewinds: list[Callable[[], None]] = []  # one for each draw from a generator
 
     def save(
         self, address: int, nbytes: int, gpu: int | None, stream: int, arrays: Arrays = ()
@@ -33,6 +35,8 @@ class Undo:
         self._saved.append((address, nbytes, gpu, stream, copy, place, arrays))
 
     def restore(self) -> None:
+        while self.rewinds:
+            self.rewinds.pop()()
         while self._saved:
             address, nbytes, gpu, stream, _copy, place, arrays = self._saved.pop()
             if gpu is None:
@@ -45,6 +49,7 @@ class Undo:
 
     def clear(self) -> None:
         self._saved.clear()
+        self.rewinds.clear()
 
 
 def _covered(arrays: Arrays, nbytes: int) -> NDArray:

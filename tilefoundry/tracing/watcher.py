@@ -24,7 +24,7 @@ from tilefoundry.interop import library_of
 from tilefoundry.interop.library import Library
 from tilefoundry.interop.of_numpy import NUMPY, is_addressable, refuse_special
 from tilefoundry.tracing import trust
-from tilefoundry.tracing.bytecode import nested_code
+from tilefoundry.tracing.bytecode import booleans_under_is, nested_code
 from tilefoundry.tracing.effects import Effects
 from tilefoundry.tracing.launcher import Launcher
 from tilefoundry.tracing.namespaces import GlobalsView, ModuleView
@@ -32,6 +32,7 @@ from tilefoundry.tracing.objects import JittedView, LockView, is_viewable, view_
 from tilefoundry.tracing.randomness import (
     GeneratorView,
     draw,
+    draw_from,
     generator_class_view,
     is_generator,
     is_generator_class,
@@ -126,6 +127,8 @@ class Watcher:
         except (Exception, SystemExit) as error:
             self.retreats.insist()
             self.retreats.unroll("it raises an exception")
+            if isinstance(error, UnsupportedError) and self.retreats.runs_in_numpy():
+                self.retreats.leave(error.cause, even_rehearsing=True)
             if type(error) is ValueError and any(memory.exposed for memory in self.trace.real):
                 error.add_note("Under tf.jit, code that is not traced gets arrays read-only.")
             if not isinstance(error, TileFoundryError) or self.trace.may_have_written:
@@ -218,6 +221,8 @@ class Watcher:
         if trust.is_jitted(value):
             guards.require_same(source, value)
             return JittedView(self, value, source)
+        if is_generator(value):
+            return GeneratorView(self, value, source)
         if kind in _LOCKS:
             return LockView()
         if is_viewable(value):
@@ -256,6 +261,8 @@ class Watcher:
             return value
         if type(value) is FunctionType and (ours := DISPATCH.get(trust.scipy_name(value))):
             return update_wrapper(partial(ours), value, updated=())
+        if is_generator(owner := getattr(value, "__self__", None) if isroutine(value) else None):
+            return partial(draw_from, self, value, self.guards.names.name(owner))
         pure = callable(value) and trust.is_pure(value)
         if not pure:
             named = isroutine(value) or isinstance(value, type)
@@ -263,9 +270,7 @@ class Watcher:
             self.trace.cannot_cache(f"uses {name}, whose state cannot be guarded")
             self.untraced.note_foreign(value)
         if is_generator(value):
-            return GeneratorView(self, value)
-        if is_generator(getattr(value, "__self__", None) if isroutine(value) else None):
-            return partial(draw, self, value)
+            return GeneratorView(self, value, self.guards.names.name(value))
         if value is np.errstate or value is np.seterr:
             return partial(_without_traps, value)
         if is_generator_class(value):
@@ -405,6 +410,8 @@ class Watcher:
         for inner in nested_code(code):
             numbers = (c for c in inner.co_consts if type(c) in (int, float, complex))
             self.trace.literals.update(part for c in numbers for part in (c.real, c.imag))
+            if booleans_under_is(inner):
+                self.retreats.note_identity_test()
             if dis.opmap["STORE_GLOBAL"] in inner.co_code[::2]:
                 for step in dis.get_instructions(inner):
                     if step.opname == "STORE_GLOBAL":
