@@ -237,3 +237,15 @@ def test_no_piece_runs_before_a_call_that_is_undecorated_anyway(monkeypatch):
     monkeypatch.setattr("tilefoundry.tracing.undo.Undo.save", None)
     monkeypatch.setattr("tilefoundry.function.Trace", None)
     check_call(jitted, relax, np.ones(4000), 400.0)
+
+
+def test_counting_many_labels_compiles_nothing_for_each_count():
+    def sizes(labels):
+        return np.bincount(labels * 3)
+
+    jitted = tf.jit(sizes)
+    check_call(jitted, sizes, np.arange(300_000) % 1000)
+    before = tf.cache.stats()
+    check_call(jitted, sizes, np.arange(300_000) % 1001)
+    after = tf.cache.stats()
+    assert (after.compiles, after.disk_hits) == (before.compiles, before.disk_hits)

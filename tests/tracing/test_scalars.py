@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support import check_call
 
 import tilefoundry as tf
 
@@ -74,3 +75,21 @@ def test_every_number_gives_pythons_answer(play, function):
                 yield [isinstance(error, kind) for kind in (TypeError, IndexError, OverflowError)]
 
     play(story)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np.mgrid[0:n, 0 : 1 : n * 1j][1] * dt + np.ogrid[:n, :n][1]",
+        "np.r_[0:n] * dt",
+        "x * float(dt), x * np.float32(dt)",
+        "np.array([[1, dt], [0, -dt]]) * x[0], np.array((dt, n), 'f4')",
+        "np.ndarray((n,), dtype='f4')[:0] * dt",
+    ],
+)
+def test_old_idioms_keep_a_float_a_run_time_value(text, traces):
+    function = eval(f"lambda x, n, dt: ({text})")
+    jitted = tf.jit(function, backend="reference")
+    for dt in (0.1, 0.2, 0.3):
+        check_call(jitted, function, np.arange(3.0), 3, dt)
+    assert len(traces) == 1

@@ -15,9 +15,11 @@ from tilefoundry.namespace.derived import Unhandled, derived, numeric
 from tilefoundry.namespace.scattering import scatter
 from tilefoundry.namespace.searching import looked_up, refuse_values, searchsorted
 from tilefoundry.namespace.windows import clamped
+from tilefoundry.tracing.pace import OPERATION
 from tilefoundry.tracing.scalars import pinned
 
 _GREATEST = 2**63 - 1
+_MOST_LIKELY_BINS = 256
 
 
 def trusted(index: Any, length: int) -> Any:
@@ -37,6 +39,14 @@ def _greatest(index: Any, wanted: Any) -> Any:
     """-1 if nothing is wanted, and the greatest integer of all if something is negative."""
     marks = np.where(index < 0, _GREATEST, p.converted(index, I64))
     return (marks if wanted is None else np.where(wanted, marks, -1)).max()
+
+
+def _leave_to_numpy(index: Any) -> None:
+    """The next call will have other labels, and so would need another trace and other kernels."""
+    trace = p.current_trace()
+    if not trace.options.strict and index.size >= OPERATION and trace.retreats.runs_in_numpy():
+        trace.cannot_cache("counts a number of labels that depends on the data")
+        raise Unhandled("of many labels")
 
 
 def counts_where(x: Any, weights: Any = None, minlength: Any = 0, wanted: Any = None) -> Any:
@@ -60,6 +70,8 @@ def counts_where(x: Any, weights: Any = None, minlength: Any = 0, wanted: Any = 
                 raise BadValueError("'list' argument must have no negative elements")
             if greatest < 0:
                 return full(length, 0, I64)
+            if wanted is None and greatest >= _MOST_LIKELY_BINS:
+                _leave_to_numpy(index)
             length = greatest + 1
     return tally(index, length, None if weights is None else p.converted(weights, F64), wanted)
 

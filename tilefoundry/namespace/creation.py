@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,11 @@ from tilefoundry.interop import library_of
 from tilefoundry.namespace import primitives as p
 from tilefoundry.namespace.elementwise import check_cast, delivered, select
 from tilefoundry.namespace.registry import aliasing, implements, outside
+from tilefoundry.namespace.repeating import leaves
 from tilefoundry.tracing.geometry import memory_order
-from tilefoundry.tracing.scalars import pinned
+from tilefoundry.tracing.scalars import Scalar, concrete, pinned
+
+_MOST_SPELLED = 16
 
 
 def shape_of(spelling: Any) -> Shape:
@@ -155,6 +159,24 @@ def triu(m: Any, k: int = 0) -> Array:
     return select(tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)  # type: ignore[misc]
 
 
+def _is_small_formula(items: Any) -> bool:
+    """Such as `[[1, dt], [0, 1]]`, which as a constant would need a trace for each `dt`."""
+    numbers = list(islice(leaves(items), _MOST_SPELLED + 1)) if type(items) in (list, tuple) else []
+    kinds = {type(concrete(x)) for x in numbers}
+    is_small = len(numbers) <= _MOST_SPELLED and kinds <= {int, float, np.float64}
+    return is_small and any(map(_is_run_time_float, numbers))
+
+
+def _is_run_time_float(value: Any) -> bool:
+    return type(value) is Scalar and isinstance(value, float)
+
+
+def _with_traced_floats(items: Any) -> Any:
+    if type(items) in (list, tuple):
+        return list(map(_with_traced_floats, items))
+    return p.as_array(items) if _is_run_time_float(items) else items
+
+
 @implements(np.array)
 def array(
     object: Any,
@@ -166,6 +188,8 @@ def array(
     ndmin: int = 0,
 ) -> Any:
     is_traced = type(object) is Array and object._trace is not None
+    if _is_small_formula(object) and (dtype is None or np.dtype(dtype).kind == "f"):
+        object = _with_traced_floats(object)
     if not is_traced and not copy and library_of(object):
         return np.array(object, dtype, copy=copy, order=order, subok=subok, ndmin=ndmin)
     if not is_traced and not p.is_host_scalar(object) and not p.holds_traced(object):

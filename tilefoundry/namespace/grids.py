@@ -106,3 +106,16 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if values.size:
         square = a[(slice(n),) * a.ndim]
         p.write(p.view(square, lambda ghost: np.einsum("i" * a.ndim + "->i", ghost)), values[:n])
+
+
+class _Grid:
+    """`np.mgrid` or `np.ogrid`, whose own code takes no stand-ins and gives untraced arrays."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getitem__(self, key: Any) -> Any:
+        return outside(self._real.__getitem__, (key,), {}, "np.mgrid or np.ogrid")
+
+
+DISPATCH["grid"] = _Grid

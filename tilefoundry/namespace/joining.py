@@ -196,7 +196,7 @@ class _Joiner:
         items = key if type(key) is tuple else (key,)
         is_plain = all(type(x) in (Array, np.ndarray) or p.is_host_scalar(x) for x in items)
         if not is_plain or Array not in map(type, items):
-            return self._real[pinned(key)]
+            return outside(self._real.__getitem__, (key,), {}, "np.r_ or np.c_ in this form")
         dtype = p.result_type(*map(p.operand, items))
         pieces = [np.atleast_1d(p.converted(item, dtype)) for item in items]
         if self._real is np.r_:

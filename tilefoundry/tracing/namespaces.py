@@ -94,8 +94,16 @@ _BUILTINS |= {
 }
 
 
+def _new_array(*args: Any, **options: Any) -> Any:
+    """With no buffer and no strides, `np.ndarray(...)` is `np.empty`."""
+    is_plain = len(args) <= 2 and options.keys() <= {"shape", "dtype"}
+    return (DISPATCH[np.empty] if is_plain else np.ndarray)(*args, **options)
+
+
 def _converting(value: Any, watcher: Watcher) -> Any:
     """`np.float32(m.t)` cannot read its argument. A type that is not called must stay itself."""
+    if value is np.ndarray and is_called(sys._getframe(2)):
+        return _new_array
     is_type = type(value) is type and value in _SCALAR_TYPES
     if not is_type or not is_called(sys._getframe(2)):
         return value
@@ -105,16 +113,11 @@ def _converting(value: Any, watcher: Watcher) -> Any:
         is_traced = is_traced and args[0]._trace is watcher.trace and args[0].dtype.kind != "c"
         if is_traced and (value not in (int, float) or (watcher.trace.scope and not args[0].shape)):
             return DISPATCH["convert"](value, *args)
-        is_read = (
-            len(args) == 1
-            and type(args[0]) is Scalar
-            and args[0]._source in watcher.guards.from_data
-        )
-        return (
-            on_host(value, *args)
-            if is_traced or (is_read and not options)
-            else value(*args, **options)
-        )
+        is_number = len(args) == 1 and not options and type(args[0]) is Scalar
+        is_read = is_number and args[0]._source in watcher.guards.from_data
+        if is_traced or is_read or (is_number and np.dtype(value).kind == "f"):
+            return on_host(value, *args)
+        return value(*args, **options)
 
     return convert
 

@@ -244,6 +244,8 @@ class Watcher:
         """The stand-in for something in a library that is taken never to change."""
         if value is np.r_ or value is np.c_:
             return DISPATCH["joiner"](value)
+        if value is np.mgrid or value is np.ogrid:
+            return DISPATCH["grid"](value)
         if trust.is_plain(value, _CONTAINERS) or (
             trust.is_immutable(value) and not callable(value)
         ):
