@@ -189,7 +189,7 @@ def test_errors(function):
 def test_steps_that_would_wrap_by_their_order_are_refused():
     x = whole_numbers((3, 3), "i1")
     with pytest.raises(tf.UnsupportedError, match="Cast the operands"):
-        tf.jit(lambda x: np.einsum("ij,jk,kl", x, x, x * 0.5, optimize=True))(x)
+        tf.jit(lambda x: np.einsum("ij,jk,kl", x, x, x * 0.5, optimize=True), strict=True)(x)
 
 
 def schedules(function, *arguments):

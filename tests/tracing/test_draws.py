@@ -73,3 +73,21 @@ def test_numbers_that_another_thread_drew_are_not_given_again():
     drawn = [drawing._draw("random", (), undo, rng), rng.random()]
     undo.restore()
     assert rng.random() not in drawn
+
+
+@pytest.mark.parametrize("read", ["f'{y.mean():.3f}'", "y[: (y > 0.5).sum()]"])
+def test_nothing_is_drawn_for_a_call_that_runs_undecorated(read, monkeypatch):
+    function = eval(f"lambda x, rng: (lambda y: {read})(x + rng.random(len(x)))")
+    jitted = tf.jit(function)
+    jitted(np.zeros(50_000), np.random.default_rng(0))
+    monkeypatch.setattr(drawing, "_state", None)
+    ours, theirs = (f(np.zeros(50_000), np.random.default_rng(1)) for f in (jitted, function))
+    assert np.array_equal(ours, theirs)
+
+
+def test_results_are_of_the_arguments_library():
+    jitted = tf.jit(lambda x, rng: (rng.random(3), x + 1), backend="reference")
+    for seed in range(2):
+        drawn, _ = jitted(tf.zeros(3), np.random.default_rng(seed))
+        assert type(drawn) is tf.Array
+        assert drawn.tolist() == np.random.default_rng(seed).random(3).tolist()

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from tilefoundry._jit import dtypes
-from tilefoundry.array import DISPATCH
-from tilefoundry.namespace.repeating import is_inert, leaves, taken
+from tilefoundry.array import DISPATCH, Array
+from tilefoundry.interop.of_numpy import NUMPY
+from tilefoundry.namespace import primitives as p
+from tilefoundry.namespace.repeating import is_inert, leaves
 from tilefoundry.tracing import pace
-from tilefoundry.tracing.scalars import Scalar, concrete, is_number, pinned
+from tilefoundry.tracing.scalars import Scalar, concrete, pinned
 from tilefoundry.tracing.trace import Trace
 from tilefoundry.tracing.undo import Undo
 
@@ -60,25 +62,35 @@ def repeated_draw(
     # A float shapes nothing, so it may change from call to call.
     values = tuple(x if isinstance(concrete(x), float) else pinned(x) for x in values)
     step = partial(_draw, method, tuple(kwargs))
+    own = Undo()
     try:
-        result = step(trace.undo, generator, *map(concrete, values))
+        result = step(own, generator, *map(concrete, values))
     except Exception:
         result = None
     is_array = type(result) is np.ndarray and result.size and result.dtype in dtypes.SHORT_NAME
-    if not (is_array or is_number(result)):
-        trace.undo.rewinds.pop()()
+    # Single integers, and single numbers in a loop, choose among too many paths to keep.
+    is_in_loop = pace.in_a_loop()
+    if not (is_array or (isinstance(result, float) and not is_in_loop)):
+        own.restore()
         return NotImplemented
+    trace.undo.rewinds += own.rewinds
     trace.pace.count_work(np.size(result))
-    if pace.in_a_loop():  # or else the draws of all trips would be held at once
+    if is_in_loop:  # or else the draws of all trips would be held at once
         trace.pause("draws random numbers")
     else:
         trace.retreats.before_piece()
     if trace.uncached_because:
         return DISPATCH["function"](np.copy, result) if is_array else result
     sources = (x._source if type(x) is Scalar else guards.names.name(x) for x in values)
-    return taken(
-        trace, result, guards.step((), guards.call(step, "undo", source, *sources), result)
-    )
+    drawn = guards.step((), guards.call(step, "undo", source, *sources), result)
+    # The guards on the arguments settle the form of the result.
+    if not is_array:
+        guards.know_type(drawn, result)
+        return trace.number(drawn, result)
+    array = Array._traced(trace, *trace.own(result, NUMPY, drawn, is_fresh=True))
+    guards.forget([drawn])
+    # Whatever the function hands out is to be of its own library.
+    return array if trace.home()[0] is NUMPY else p.cast(array, array.dtype)
 
 
 DISPATCH["draw"] = repeated_draw

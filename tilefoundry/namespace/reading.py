@@ -49,7 +49,9 @@ def _fetched(array: Array) -> tuple[str, Any]:
     value = fetch(memory.span.address + distance, 0 if gpu is None else library.current_stream(gpu))
     stream = "0" if gpu is None else library.stream(gpu, names)
     expression = trace.guards.call(fetch, f"{memory.span.source} + {distance}", stream)
-    return trace.guards.step((), expression, value), value
+    source = trace.guards.step((), expression, value)
+    trace.guards.know_type(source, value)
+    return source, value
 
 
 def number(array: Array) -> Any:

@@ -111,6 +111,10 @@ class Guards:
     def require_type(self, source: str, value: Any) -> None:
         self.require(f"type({source}) is {self.names.name(type(value))}")
 
+    def know_type(self, source: str, value: Any) -> None:
+        """Earlier guards settle it, so it needs none."""
+        self.required[f"type({source}) is {self.names.name(type(value))}"] = None
+
     def require_same(self, source: str, value: Any) -> None:
         self.require(f"{source} is {self.names.name(value)}")
 

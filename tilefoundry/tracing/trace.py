@@ -47,7 +47,7 @@ from tilefoundry.tracing.conditions import Condition
 from tilefoundry.tracing.geometry import Geometry
 from tilefoundry.tracing.guards import Guards
 from tilefoundry.tracing.memory import Input, Memory, Span
-from tilefoundry.tracing.pace import Pace, Tactics
+from tilefoundry.tracing.pace import Pace, Tactics, in_a_loop
 from tilefoundry.tracing.rebasing import rebased
 from tilefoundry.tracing.rehearsal import Rehearsal
 from tilefoundry.tracing.retreats import Retreats
@@ -216,6 +216,8 @@ class Trace:
             return
         if not isinstance(value, int | np.integer | np.bool_):
             self.cannot_cache("needs the exact value of a float from an array")
+        elif self.undo.rewinds and (in_a_loop() or not isinstance(value, bool | np.bool_)):
+            self.cannot_cache("takes a path that may depend on random numbers")
         elif self.pace.branches_widely(value) and not self.options.strict:
             self.cannot_cache("takes a path that depends on the data in many ways")
         elif not isinstance(value, bool | np.bool_):
