@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
+PAGES = ["numpy", "control-flow", "differences", "mesh", "tutorial", "tensor-cores"]
 
 
-@pytest.mark.parametrize("page", ["mesh.md", "tutorial.md", "tensor-cores.md"])
+@pytest.mark.parametrize("page", PAGES)
 def test_the_page(page, tmp_path):
-    blocks = re.findall(r"(?ms)^```python\n(.*?)^```$", (DOCS / page).read_text())
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```$", (DOCS / f"{page}.md").read_text())
     assert blocks
     (script := tmp_path / "page.py").write_text("\n".join(blocks))
     runpy.run_path(str(script))
