@@ -178,7 +178,7 @@ class Machine:
         yield
         self.running = outer
 
-    def rare_path(self, taken: NDArray, body: Sequence[ir.Statement]) -> None:
+    def rare_path(self, taken: Any, body: Sequence[ir.Statement]) -> None:
         """It only computes and assigns, so the other units can run it too and keep nothing."""
         before = {
             s.target.name: self.registers[s.target.name] for s in body if isinstance(s, ir.Assign)
