@@ -19,8 +19,6 @@ _DIMENSIONS = "7I4x"  # of the grid and of a CTA, and the shared bytes
 _CONFIG = struct.Struct(_DIMENSIONS + "QQI4x")  # CUlaunchConfig: then the stream and attributes
 _STREAM_WORD = struct.calcsize(_DIMENSIONS) // 8
 _NODE = struct.Struct(f"Q{_DIMENSIONS}Q24x")  # CUDA_KERNEL_NODE_PARAMS_v2
-# One CUlaunchAttribute, which allows programmatic stream serialization.
-_STARTS_EARLY = (ctypes.c_uint32 * 18)(6, 0, 1)
 
 
 class Geometry(NamedTuple):
@@ -43,7 +41,7 @@ class _Block:
 class Kernel:
     """Its arguments are eight bytes each.
 
-    With `starts_early` it waits by itself for the kernel ahead of it, before it touches memory.
+    It never starts early: programmatic dependent launch does not order read-only loads.
     """
 
     def __init__(
@@ -53,12 +51,11 @@ class Kernel:
         argument_format: str,
         geometry: Geometry,
         maps: Sequence[TensorMap] = (),
-        starts_early: bool = False,
     ) -> None:
         if geometry.shared_bytes > _DEFAULT_SHARED_BYTES:
             attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             device.call(driver.cuFuncSetAttribute, function, attribute, geometry.shared_bytes)
-        self.argument_format, self.starts_early = argument_format, starts_early
+        self.argument_format = argument_format
         self._device, self._function, self._maps = device, int(function), maps
         self._dimensions = geometry.ctas, 1, 1, geometry.threads, 1, 1, geometry.shared_bytes
         self._pack = struct.Struct(argument_format).pack_into
@@ -75,8 +72,7 @@ class Kernel:
         try:
             block = self._idle.pop()
         except IndexError:
-            attributes = ctypes.addressof(_STARTS_EARLY), self.starts_early
-            config = _CONFIG.pack(*self._dimensions, 0, *attributes)
+            config = _CONFIG.pack(*self._dimensions, 0, 0, 0)
             block = _Block(config, len(arguments), len(self._maps))
         self._pack(block.values, 0, *arguments)
         if self._maps:

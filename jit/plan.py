@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
+from tilefoundry._jit.complexes.rewrite import without_complex
 from tilefoundry._jit.errors import UnsupportedError
 from tilefoundry._jit.fusion.bands import banded
 from tilefoundry._jit.fusion.chains import chained
 from tilefoundry._jit.fusion.components import split_components
 from tilefoundry._jit.fusion.fuse import fuse, strided_base
-from tilefoundry._jit.fusion.group import Group
+from tilefoundry._jit.fusion.group import narrowed
 from tilefoundry._jit.fusion.moments import one_pass_moments
 from tilefoundry._jit.fusion.scatter import order_scatters
 from tilefoundry._jit.fusion.segments import Repeated, Segment, segments
@@ -31,7 +31,6 @@ from tilefoundry._jit.layouts.mesh import UnplaceableError
 from tilefoundry._jit.library import ROUTINES
 from tilefoundry._jit.lowering.lower import lower
 from tilefoundry._jit.packing import pack
-from tilefoundry._jit.pairs.rewrite import without_complex
 from tilefoundry._jit.placed.steps import Placed
 from tilefoundry._jit.products.attention import fuse_attention
 from tilefoundry._jit.products.gemm import tile_products
@@ -189,6 +188,7 @@ def make_plan(graph: Graph, target: Target, strict: bool = False) -> Plan:
     """A mesh that no launch can follow is left to the scheduler, unless `strict`."""
     graph, notes = without_complex(_dumped("traced", graph)), list[str]()
     graph = simplify.drop_placements(graph, lambda _: not target.is_gpu)
+    graph = simplify.keep_zero_products(graph)
     while True:
         simple = simplify.share_equal_nodes(unroll_steps(graph))
         if target.is_gpu:
@@ -237,22 +237,11 @@ def _steps(
                 raise _UnplacedError(part.region, str(error)) from None
         else:
             fused = chained(fuse(part.exported, part.is_given), part.exported, target)
-            for step in _narrowed(banded(fused, target), target):
+            for step in narrowed(banded(fused, target), target):
                 if isinstance(step, Node):
                     yield LibraryCall(step)
                 else:
                     yield from map(launch, place(step, target))
-
-
-def _narrowed(steps: list[Any], target: Target) -> list[Any]:
-    """Groups from one line of an unrolled loop mostly differ in their offsets alone."""
-    alike = defaultdict(list)
-    for group in steps:
-        if isinstance(group, Group) and not (group.product or group.scatter):
-            alike[group.axes, *(root.location for root in group.roots)].append(group)
-    for group in (group for groups in alike.values() if len(groups) > 3 for group in groups):
-        group.narrow(target.vector_bytes if target.is_gpu else 1)
-    return steps
 
 
 def _dumped(title: str, stage: Stage) -> Stage:

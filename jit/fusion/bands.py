@@ -68,11 +68,11 @@ def _longest(groups: Sequence[Group]) -> Bands:
 
 
 def banded(steps: Sequence[Any], target: Target) -> list[Any]:
+    if not target.is_gpu:
+        return list(steps)
     found, position = list[Any](), 0
     while position < len(steps):
-        groups = list(
-            takewhile(_is_simple, steps[position : position + _MOST_KERNELS * target.is_gpu])
-        )
+        groups = list(takewhile(_is_simple, steps[position : position + _MOST_KERNELS]))
         while sum(group.operations for group in groups) > _MOST_OPERATIONS:
             groups.pop()
         bands = _longest(groups)

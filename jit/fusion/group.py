@@ -3,11 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from math import prod
+from typing import Any
 
 from tilefoundry._jit.dtypes import Shape
 from tilefoundry._jit.graph.node import Kind, Node, memory_of
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import ZERO, Expr, Guard, Index, Var, variables
+from tilefoundry._jit.target import Target
 
 Axes = tuple[Var, ...]
 
@@ -188,3 +190,14 @@ class Group:
         return stores + [
             (node, ix.address(at, node.shape)) for node, ats in self.loaded.items() for at in ats
         ]
+
+
+def narrowed(steps: list[Any], target: Target) -> list[Any]:
+    """Groups from one line of an unrolled loop mostly differ in their offsets alone."""
+    alike = defaultdict(list)
+    for group in steps:
+        if isinstance(group, Group) and not (group.product or group.scatter):
+            alike[group.axes, *(root.location for root in group.roots)].append(group)
+    for group in (group for groups in alike.values() if len(groups) > 3 for group in groups):
+        group.narrow(target.vector_bytes if target.is_gpu else 1)
+    return steps

@@ -47,7 +47,7 @@ def _deviations(total: Node) -> tuple[Node, Node] | None:
     if centre.kind is not Kind.VIEW or along & ix.variables(centre.detail):
         return None
     is_mean = any(
-        node.kind is Kind.REDUCE and node.inputs[0] is terms
+        node.kind is Kind.REDUCE and (node.inputs[0], node.detail) == (terms, total.detail)
         for node in ordered([centre], lambda n: n is terms)
     )
     return (terms, centre) if is_mean else None

@@ -15,6 +15,7 @@ from tilefoundry._jit.graph.node import (
     Node,
     Scope,
     Store,
+    memory_of,
     ordered,
     originating,
     region_of,
@@ -45,11 +46,16 @@ class _Box(NamedTuple):
     extents: Shape
 
 
+def _is_plain(update: Node) -> bool:
+    is_steered = update.detail.guard or len(update.inputs) > 2
+    return not (is_steered or update.detail.contended or region_of(update.scope))
+
+
 def _box(update: Node) -> _Box | None:
     """If it overwrites most of its memory, and leaves no gap that could belong to another array."""
-    (address, *guard), value = update.expressions, update.inputs[1]
+    address, value = update.detail.address, update.inputs[1]
     axes = [var for var in ix.axis_vars(value.shape) if var.extent > 1]
-    if guard or len(update.inputs) > 2 or update.detail.contended or region_of(update.scope):
+    if not _is_plain(update):
         return None
     if address.terms.keys() != {*axes} or value.size < _LEAST_COVERED * update.size:
         return None
@@ -86,7 +92,7 @@ def _runs(nodes: list[Node]) -> list[list[Node]]:
     runs = []
     for node in (node for node in nodes if node.kind is Kind.UPDATE):
         base = node.inputs[0]
-        if base in run_of and base.scope is node.scope:
+        if base in run_of and base.scope is node.scope and _is_plain(node):
             run_of[node] = run_of[base]
             run_of[node].append(node)
         elif _box(node):
@@ -128,8 +134,14 @@ def forward_updates(graph: Graph) -> Graph:
             return after
         if all(_box(update) == box for update in run):
             return build.update(base, value, node.detail)
-        everywhere = Store(ix.address(ix.identity(box.shape), box.shape))
-        return build.update(base, _overlaid(before, value, box), everywhere)
+        whole = _overlaid(before, value, box)
+        if memory_of(base).kind is not Kind.BUFFER:
+            return build.update(base, whole, Store(ix.address(ix.identity(box.shape), box.shape)))
+        # The rest of the caller's memory may belong to other threads.
+        places = {(update.detail.address, update.inputs[1].shape): update.detail for update in run}
+        for (address, shape), store in places.items():
+            base = build.update(base, build.at_addresses(whole, shape, address), store)
+        return base
 
     return graph.rewritten(rule) if runs else graph
 

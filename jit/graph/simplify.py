@@ -168,3 +168,24 @@ def without_checks(graph: Graph) -> Graph:
         )
 
     return prune_carries(replace(graph, checks=(), flag=None, faults=()).rewritten(rule))
+
+
+def keep_zero_products(graph: Graph) -> Graph:
+    """Out of order, the factors after a zero could overflow by themselves, and give NaN with it."""
+
+    def rule(node: Node, inputs: tuple[Node, ...]) -> Node:
+        node = build.rebuilt(node, inputs)
+        is_product = node.kind in (Kind.REDUCE, Kind.SCAN) and node.detail.reducer == "prod"
+        if not is_product or node.dtype.kind != "f" or region_of(node.scope):
+            return node
+        (factors,), shape = inputs, inputs[0].shape
+        zero, neither, other = (build.constant(n, dtypes.I32, shape) for n in (1, 0, 2))
+        kinds = build.where(build.compared("equal", factors, 0), zero, neither)
+        kinds = build.where(build.apply("isfinite", factors), kinds, other)
+        met = Node(
+            node.kind, (kinds,), node.shape, kinds.dtype, node.detail._replace(reducer="max")
+        )
+        is_lost = build.all_of([build.apply("isnan", node), build.compared("equal", met, 1)])
+        return build.where(is_lost, 0, node)
+
+    return graph.rewritten(rule)

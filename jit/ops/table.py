@@ -190,7 +190,7 @@ _row(np.degrees, exact=False, f=lambda x: x.apply("rad2deg"))
 
 _row(_tf32, "tf32", f=lambda x: (x.bitcast(np.dtype("i4")) & _TF32_BITS).bitcast(x.dtype))
 
-# No kernel holds a complex number: `jit/pairs` has the rules for these, and for the ops above.
+# No kernel holds a complex number: `jit/complexes` has the rules for these, and for the ops above.
 _row(np.real)
 _row(np.imag)
 _row(_complex, "complex")

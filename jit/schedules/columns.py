@@ -17,7 +17,9 @@ def schedule(group: Group, target: Target) -> Placed | None:
         return None
     if group.columns_are_inner and extent(group.columns) >= _SHORT:
         return None
-    start = contiguous_suffix(group, group.rows, least=32 if target.is_gpu else 4)
+    start = contiguous_suffix(
+        group, group.rows, least=32 if target.is_gpu else 4 if group.columns_are_inner else 2
+    )
     canonical = Canonical(group, [group.rows[:start], group.columns, group.rows[start:]])
     return (_on_gpu if target.is_gpu else _on_cpu)(canonical, target)
 
@@ -25,6 +27,9 @@ def schedule(group: Group, target: Target) -> Placed | None:
 def _on_cpu(canonical: Canonical, target: Target) -> Placed:
     batches, length, width = canonical.shape
     lanes = tiling.cpu_lanes(canonical, target)
+    # Of each row it takes a few cache lines, which the prefetcher needs to be worth its while.
+    is_light = len(canonical.nodes) <= 8 and width >= 4 * lanes
+    lanes = min(target.max_lanes, 2 * lanes) if is_light else lanes
     mesh = Mesh.of((batches, ceil_div(width, lanes)), ())
     batch, strip = mesh.axes
     factors = ((across(batch),), (Factor(length),), (across(strip), Factor(lanes)))

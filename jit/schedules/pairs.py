@@ -6,6 +6,7 @@ lanes meet the same column at once.
 
 from dataclasses import replace
 
+from tilefoundry._jit.dtypes import F64
 from tilefoundry._jit.fusion.group import Group, extent
 from tilefoundry._jit.layouts.index import ceil_div
 from tilefoundry._jit.layouts.mesh import WARP, Mesh
@@ -51,9 +52,7 @@ def schedule(group: Group, target: Target) -> Placed | None:
         deep = tiling.power_of_two_above(max(1, min(idle, length // 16, _DEEPEST)))
         wide = max(WARP, tiling.THREADS // 2 // deep)
     else:
-        widest = max(
-            4, *(node.dtype.itemsize for node in canonical.nodes if node.dtype.kind == "f"), 4
-        )
+        widest = 8 if any(node.dtype == F64 for node in canonical.nodes) else 4
         lanes, deep, wide = target.vector_bytes // widest * (2 if width >= 256 else 1), 1, 1
     mesh = Mesh.of((ceil_div(width, wide * lanes),), (deep, wide))
     strip, part, thread = mesh.axes

@@ -60,6 +60,8 @@ def _comes_first(ours, theirs):
     """An index is checked as the kernels run, so the trace may meet a later line's error first."""
     lines = [line for frame, line in traceback.walk_tb(theirs.__traceback__)]
     location = getattr(ours, "location", None)
+    if "read-only" in str(theirs):  # which NumPy looks at before the dtypes
+        return isinstance(ours, TypeError)
     return isinstance(theirs, IndexError) and location and location.line > lines[1]
 
 

@@ -5,6 +5,7 @@ import pytest
 from support import check_call, nvrtc_or_skip, whole_numbers
 
 import tilefoundry as tf
+from tilefoundry._jit.graph.node import Kind, ordered
 
 
 def schedules(function, *arguments, target="sm_90a"):
@@ -88,6 +89,18 @@ def test_steps_leave_the_gaps_of_a_strided_argument_alone(backend):
 @pytest.mark.parametrize("target", ["sm_90a", "cpu"])
 def test_several_steps_share_a_pass(target):
     assert schedules(jacobi, np.empty((2048, 2048), "f4"), target=target) == ["stencil"]
+
+
+def test_steps_store_only_what_the_function_stores():
+    def steps(u):
+        u[1:-100] = u[:-101] + u[2:-99]
+        u[2:-100] = u[1:-101] - u[3:-99]
+
+    u = whole_numbers(5000)
+    check(steps, "cpu", u)
+    (write,) = tf.jit(steps).lower(u).graph.writes
+    stores = [node for node in ordered([write]) if node.kind is Kind.UPDATE]
+    assert max(store.detail.address.hi for store in stores) == len(u) - 101
 
 
 def nearest(x, c):

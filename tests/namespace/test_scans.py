@@ -60,3 +60,9 @@ def test_halves_are_summed_in_float32(backend):
 def test_check_admits_any_order():
     x = np.random.default_rng(0).standard_normal((4, 5000), np.float32)
     assert tf.check(lambda x: (x.cumsum(1), np.cumprod(1 + x / 99, 0)), x)
+
+
+def test_a_zero_is_not_lost_to_factors_that_overflow_after_it(backend):
+    x = np.full((3, 5000), 1.5, "f4")
+    x[:, 3], x[1, 4000], x[2, 2] = 0, np.inf, np.nan
+    check_cases("np.cumprod(x, 1), np.prod(x, 1)", backend, x)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from tilefoundry._jit.complexes.rewrite import without_complex
 from tilefoundry._jit.dtypes import NDArray, is_complex
 from tilefoundry._jit.errors import Location
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Graph, Node, listing, memory_of
-from tilefoundry._jit.pairs.rewrite import without_complex
 from tilefoundry.array import Array
 from tilefoundry.checking import naming
 from tilefoundry.function import Function

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilefoundry._jit import dtypes
+from tilefoundry._jit.complexes.rules import RULES
 from tilefoundry._jit.dtypes import BF16, BOOL, F16, DType, NDArray, Shape, UnsupportedDtypeError
 from tilefoundry._jit.errors import (
     BadOverflowError,
@@ -21,7 +22,6 @@ from tilefoundry._jit.graph.simplify import summed_products
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.placement import Factor
 from tilefoundry._jit.ops.reducers import REDUCERS
-from tilefoundry._jit.pairs.rules import RULES
 from tilefoundry.array import DISPATCH, Array, escaped
 from tilefoundry.interop import library_of
 from tilefoundry.interop.of_numpy import NUMPY

@@ -32,8 +32,6 @@ _OPTIONS = (
     "-lineinfo",
     "-w",
 )
-# A kernel with this line may start before the one ahead of it ends.
-_AWAITS_EARLIER = "\n  await_earlier_kernels();\n"
 _MOST_KEPT_BYTES = 1 << 22
 
 # By device and by the bits of the size. List operations are atomic.
@@ -102,7 +100,6 @@ class Cuda:
             kernel.argument_format,
             Geometry(kernel.mesh.ctas, kernel.threads, kernel.shared_bytes),
             [_encoded(tensor, kernel) for tensor in kernel.maps],
-            starts_early=self.target.capability >= 90 and _AWAITS_EARLIER in launch.source,
         )
 
     def lines(self, stretch: Stretch, names: Namespace, largest_product: int) -> list[str]:

@@ -7,13 +7,6 @@ typedef u16 f16; typedef u16 bf16; typedef u8 e4m3; typedef u8 e5m2;  // as bits
 #define INLINE __device__ __forceinline__
 #define EACH(lane, n) _Pragma("unroll") for (int lane = 0; lane < n; ++lane)
 
-// From sm_90 on a kernel may start early, so this must come before any access to global memory.
-INLINE void await_earlier_kernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
 // Narrow lanes stay packed in words, so that a load need not be waited for until it is used.
 template <class T, int N, bool Packed = (sizeof(T) < 4 && sizeof(T) * N >= 4)> struct Vec {
   T word[N];

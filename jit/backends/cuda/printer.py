@@ -104,7 +104,6 @@ class _Printer:
         )
         parameters += "".join(f", const __grid_constant__ TensorMap {m.name}" for m in kernel.maps)
         is_swizzled = any(buffer.swizzle for buffer in kernel.shared)
-        self.write("await_earlier_kernels();")
         if kernel.only_if:
             self.write(f"if ({'!' * kernel.only_if[1]}{kernel.only_if[0].name}[0]) return;")
         self.write("const i32 cta = blockIdx.x, thread = threadIdx.x;")

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from tilefoundry._jit import dtypes
+from tilefoundry._jit.complexes.arithmetic import is_nonzero
+from tilefoundry._jit.complexes.interleaving import doubled, interleaved, separated
+from tilefoundry._jit.complexes.products import product
+from tilefoundry._jit.complexes.real import Pair, Real
+from tilefoundry._jit.complexes.rules import RULES
 from tilefoundry._jit.dtypes import BOOL, is_complex
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import VERSIONS, Graph, Kind, Node, ordered, originating
 from tilefoundry._jit.layouts import index as ix
-from tilefoundry._jit.pairs.arithmetic import is_nonzero
-from tilefoundry._jit.pairs.interleaving import doubled, interleaved, separated
-from tilefoundry._jit.pairs.products import product
-from tilefoundry._jit.pairs.real import Pair, Real
-from tilefoundry._jit.pairs.rules import RULES
 
 _BY_PARTS = ("add", "subtract", "negative")
 

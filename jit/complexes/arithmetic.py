@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tilefoundry._jit.pairs.real import Pair, apply, where
+from tilefoundry._jit.complexes.real import Pair, apply, where
 
 NAN = Pair(np.nan, np.nan)
 

@@ -5,9 +5,9 @@ The larger operand is read where it lies, with its parts interleaved. The smalle
 
 from collections.abc import Callable
 
+from tilefoundry._jit.complexes.interleaving import interleaved, separated
 from tilefoundry._jit.graph import build
 from tilefoundry._jit.graph.node import Node
-from tilefoundry._jit.pairs.interleaving import interleaved, separated
 
 
 def product(

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tilefoundry._jit.pairs.arithmetic import NAN, divide, is_nonzero
-from tilefoundry._jit.pairs.real import Pair, apply, where
+from tilefoundry._jit.complexes.arithmetic import NAN, divide, is_nonzero
+from tilefoundry._jit.complexes.real import Pair, apply, where
 
 _MOST_FACTORS = 99  # NumPy finds whole powers up to this one by multiplying
 _FLAT_TANH = 20  # from here on, tanh is 1 in any precision

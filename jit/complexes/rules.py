@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tilefoundry._jit.pairs import arithmetic, functions
-from tilefoundry._jit.pairs.arithmetic import is_nonzero
-from tilefoundry._jit.pairs.functions import turned, turned_back
-from tilefoundry._jit.pairs.real import Pair, where
+from tilefoundry._jit.complexes import arithmetic, functions
+from tilefoundry._jit.complexes.arithmetic import is_nonzero
+from tilefoundry._jit.complexes.functions import turned, turned_back
+from tilefoundry._jit.complexes.real import Pair, where
 
 
 def _by_parts(ufunc: np.ufunc) -> Callable[..., Pair]:
