@@ -12,6 +12,7 @@ import contenders
 import numpy as np
 import torch
 from by_hand import microseconds
+from programs import attend, linear_gelu
 from run import seconds_a_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
@@ -118,22 +119,6 @@ def shapes():
         for s in SHAPES
     ]
     print(f"Geometric mean: {statistics.geometric_mean(ratios):.2f}x (target 0.9)")
-
-
-def linear_gelu(dialect, x, w, bias):
-    h = dialect.cast(x @ w, "float32") + dialect.cast(bias, "float32")
-    return dialect.cast(
-        0.5 * h * (1 + dialect.xp.tanh(0.7978845608 * (h + 0.044715 * h * h * h))), "bfloat16"
-    )
-
-
-def attend(dialect, q, k, v, causal=False):
-    xp = dialect.xp
-    s = dialect.cast(q @ xp.swapaxes(k, -1, -2), "float32") * q.shape[-1] ** -0.5
-    if causal:
-        s = xp.where(xp.tri(s.shape[-1], dtype=bool), s, -np.inf)
-    e = xp.exp(s - xp.amax(s, axis=-1, keepdims=True))
-    return dialect.cast(e / xp.sum(e, axis=-1, keepdims=True), "bfloat16") @ v
 
 
 def beside_jits(name, program, inputs, peers, target, flops):
