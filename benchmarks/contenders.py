@@ -129,7 +129,7 @@ def _jax(gpu: bool) -> Contender:
         """JAX has no strides, so it gets a dense copy of a view, free of charge."""
         if not gpu:
             return jax.device_put(np.ascontiguousarray(x), device)
-        dense = x.contiguous()
+        dense = (x.clone() if x.storage_offset() else x).contiguous()  # XLA needs it aligned
         try:
             # JAX takes its layout from the strides, which an extent of 1 leaves ambiguous.
             shared = jax.dlpack.from_dlpack(dense.view(-1) if 1 in x.shape else dense)

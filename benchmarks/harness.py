@@ -290,7 +290,7 @@ def add_options(parser):
     add = parser.add_argument
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--no-peers", action="store_true")
-    add("--jobs", type=int, default=1, metavar="N", help="first compile in N processes")
+    add("--jobs", type=int, default=0, metavar="N", help="first compile in N processes")
     add("--patience", type=float, default=120, metavar="SECONDS", help="the limit for one case")
     add("--json", type=Path, metavar="FILE", help="save the results, after each case")
 
@@ -304,7 +304,7 @@ def run_all(trials, options, peers, misses):
     gpu, rows = options.device == "cuda", []
     if gpu and not contenders.installed("torch"):
         sys.exit("On a GPU the inputs are PyTorch's tensors. Install torch.")
-    if options.jobs > 1:
+    if options.jobs > 0:
         _fill_caches(trials, gpu, peers, options.jobs, options.patience)
     child, width = _Child(options.patience), max(len(trial.name) for trial in trials) + 1
     try:

@@ -53,7 +53,9 @@ def main():
         if not any(row["ratio"] for row in panel["rows"]):
             parser.error(f"{file} has no times of peers")
     powers = [math.log2(row["ratio"] or 1) for panel in panels for row in panel["rows"]]
-    limits = 2 ** (min(*powers, -0.5) - 0.6), 2 ** (max(*powers, 1) + 0.6)
+    low, high = min(*powers, -0.5), max(*powers, 1)
+    margin = 0.12 * (high - low)  # for the labels
+    limits = 2 ** (low - margin), 2 ** (high + margin)
     # Text stays text and ids are fixed, so the file is small and its diffs are too.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     heights = [0.9 + 0.2 * len(panel["rows"]) for panel in panels]
