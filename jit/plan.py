@@ -18,6 +18,7 @@ from tilefoundry._jit.fusion.chains import chained
 from tilefoundry._jit.fusion.components import split_components
 from tilefoundry._jit.fusion.fuse import fuse, strided_base
 from tilefoundry._jit.fusion.group import narrowed
+from tilefoundry._jit.fusion.hoisting import cast_before_storing, gather_before_computing
 from tilefoundry._jit.fusion.moments import one_pass_moments
 from tilefoundry._jit.fusion.scatter import order_scatters
 from tilefoundry._jit.fusion.segments import Repeated, Segment, segments
@@ -188,7 +189,7 @@ def make_plan(graph: Graph, target: Target, strict: bool = False) -> Plan:
     """A mesh that no launch can follow is left to the scheduler, unless `strict`."""
     graph, notes = without_complex(_dumped("traced", graph)), list[str]()
     graph = simplify.drop_placements(graph, lambda _: not target.is_gpu)
-    graph = simplify.keep_zero_products(graph)
+    graph = gather_before_computing(cast_before_storing(simplify.keep_zero_products(graph)))
     while True:
         simple = simplify.share_equal_nodes(unroll_steps(graph))
         if target.is_gpu:

@@ -1,6 +1,6 @@
 """Walks a graph from its results, and for each node decides: compute where used, or store?"""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -12,11 +12,12 @@ from tilefoundry._jit.fusion.group import (
     store_address,
     stored_value,
 )
-from tilefoundry._jit.graph.node import FREE, Kind, Node, ordered
+from tilefoundry._jit.graph.node import FREE, Kind, Node, memory_of, ordered
 from tilefoundry._jit.layouts import index as ix
-from tilefoundry._jit.layouts.index import Index, variables
+from tilefoundry._jit.layouts.index import Expr, Index, variables
 from tilefoundry._jit.library import ROUTINES
 from tilefoundry._jit.ops.table import cost_of
+from tilefoundry._jit.units.writers import never_repeats
 
 # Costs are in instructions for an element, as in the op table.
 _LOAD_COST = 2
@@ -102,6 +103,13 @@ def strided_base(operand: Node) -> Node:
     return operand
 
 
+def _never_meet(address: Expr, distance: int) -> bool:
+    """Whether no two of its values lie that far apart."""
+    copy = ix.counter("copy", 2)
+    writers = [copy, *(var for var in address.variables if var.name.startswith("x"))]
+    return bool(distance) and never_repeats(address + copy.expr * distance, writers)
+
+
 class _Fusion:
     """One attempt. An update that its own kernel would race with is reported in `hazards`."""
 
@@ -110,6 +118,7 @@ class _Fusion:
     ) -> None:
         nodes = ordered(roots, stop=is_given)
         self.isolated, self.is_given = isolated, is_given
+        self.users = Counter([*roots, *(source for node in nodes for source in node.inputs)])
         self.upstream = _survey(nodes, is_given)
         self.steps: list[Group | Node] = []
         self.uses: dict[Node, Uses] = defaultdict(dict)
@@ -237,7 +246,9 @@ class _Fusion:
 
     def _joins(self, root: Node, uses: Uses, group: Group) -> bool:
         at = group.sweep_of(stored_value(root).shape)
-        if at is None or not group.open or group.lead <= self.needed.get(root, -1):
+        if at is None or not group.open:
+            return False
+        if group.lead <= self.needed.get(root, -1) and not self._is_another_piece(root, at, group):
             return False
         if len(group.roots) >= _MOST_ROOTS or group.operations > _MOST_OPERATIONS // 2:
             return False
@@ -258,6 +269,22 @@ class _Fusion:
         if root.kind is Kind.SCAN:
             return group.admit_scan(root, at)
         return upstream.reduction is None or group.admit(upstream.reduction, at)
+
+    def _is_another_piece(self, update: Node, at: Index, group: Group) -> bool:
+        """Whether the group goes on to store other elements of the same new array, and no more."""
+        memory = memory_of(update)
+        if (
+            update.kind is not Kind.UPDATE
+            or memory.kind is not Kind.EMPTY
+            or self.users[update] > 1
+        ):
+            return False
+        later = [root for root in group.roots if memory_of(root) is memory]
+        if not any(root.inputs[0] is update for root in later) or len(update.inputs) > 2:
+            return False
+        address = store_address(update, at)
+        distances = (store_address(root, group.roots[root]) - address for root in later)
+        return all(not d.terms and _never_meet(address, d.const) for d in distances)
 
     def _store_update(self, update: Node, uses: Uses) -> None:
         base, *operands = update.inputs

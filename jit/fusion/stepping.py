@@ -86,6 +86,10 @@ def _overlaid(before: Node, value: Node, box: _Box) -> Node:
     return build.where(is_inside, moved, build.reshape(before, box.shape))
 
 
+def _is_temporary(base: Node, update: Node) -> bool:
+    return base.kind in (Kind.COPY, Kind.EMPTY) and base.scope is update.scope
+
+
 def _runs(nodes: list[Node]) -> list[list[Node]]:
     """Successive updates of one memory in one scope, from the first to the last that has a box."""
     run_of: dict[Node, list[Node]] = {}
@@ -100,7 +104,12 @@ def _runs(nodes: list[Node]) -> list[list[Node]]:
     for run in runs:
         while not _box(run[-1]):
             run.pop()
-    return [run for run in runs if len(run) > 1]
+    return [
+        run
+        for run in runs
+        if len(run) > 1
+        or (_is_temporary(run[0].inputs[0], run[0]) and run[0].inputs[0].kind is Kind.COPY)
+    ]
 
 
 def forward_updates(graph: Graph) -> Graph:
@@ -117,8 +126,7 @@ def forward_updates(graph: Graph) -> Graph:
             return build.rebuilt(node, inputs)
         run, (before, value) = run_of[node], inputs
         base = bases.setdefault(run[0], before)
-        is_temporary = base.kind in (Kind.COPY, Kind.EMPTY) and base.scope is node.scope
-        if node is not run[-1] or is_temporary:
+        if node is not run[-1] or _is_temporary(base, node):
             whole = _overlaid(before, value, box)
             after = build.reshape(whole, node.shape)
             if (

@@ -48,9 +48,11 @@ def schedule(group: Group, target: Target) -> Placed | None:
             ),
             1,
         )
+        # With few rows a warp takes several columns at once, so that there are enough CTAs.
+        wide = max(4, min(WARP, tiling.power_of_two_above(ceil_div(width, lanes * 128))))
         idle = ceil_div(2 * tiling.RESIDENT_THREADS * lanes, width)
-        deep = tiling.power_of_two_above(max(1, min(idle, length // 16, _DEEPEST)))
-        wide = max(WARP, tiling.THREADS // 2 // deep)
+        deep = tiling.power_of_two_above(max(1, min(idle, length // 16, _DEEPEST * WARP // wide)))
+        wide = max(wide, tiling.THREADS // 2 // deep)
     else:
         widest = 8 if any(node.dtype == F64 for node in canonical.nodes) else 4
         lanes, deep, wide = target.vector_bytes // widest * (2 if width >= 256 else 1), 1, 1

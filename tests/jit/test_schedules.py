@@ -153,6 +153,37 @@ def test_mirrored_tiles(backend, shape):
     check(lambda a: a - 2 * a.mT, backend, whole_numbers(shape))
 
 
+def rotated(x):
+    a, b = x[:, :40], x[:, 40:]
+    return np.concatenate([a * 2 - b, b * 3 + a], 1).astype("f2")
+
+
+def interleaved(x):
+    return np.stack([x[:, 0] + x[:, 1], x[:, 0] * 2, -x[:, 2]], 1)
+
+
+def bordered(x):
+    y = x * 2
+    y[1:-1, 1:-1] = x[2:, 1:-1] - x[1:-1, :-2]
+    return y + 1
+
+
+@pytest.mark.parametrize("function", [rotated, interleaved, bordered])
+def test_an_array_of_pieces_is_made_in_one_pass(backend, function):
+    assert schedules(function, np.empty((99_999, 80), "f4")) == ["elementwise"]
+    check(function, backend, whole_numbers((301, 80)))
+
+
+def test_a_few_elements_of_a_computed_array_need_no_temporary(backend):
+    def picked(x, labels):
+        shifted = x * 2 - x.max(1, keepdims=True)
+        return shifted.sum(1) - shifted[np.arange(len(x)), labels % 70]
+
+    x, labels = whole_numbers((300, 70)), np.arange(300) * 7
+    assert tf.jit(picked).lower(x, labels).scratch_bytes < x.nbytes // 4
+    check(picked, backend, x, labels)
+
+
 def long_rows(x):
     shifted = x - x.max(1, keepdims=True)
     return shifted - shifted.sum(1, keepdims=True), x.argmin(1)
