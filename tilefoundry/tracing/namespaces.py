@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilefoundry._jit.dtypes import SHORT_NAME
+from tilefoundry._jit.errors import UnsupportedError
 from tilefoundry.array import DISPATCH, Array
 from tilefoundry.interop.of_numpy import NUMPY
 from tilefoundry.tracing import trust
-from tilefoundry.tracing.bytecode import is_called
+from tilefoundry.tracing.bytecode import booleans_under_is, is_called
 from tilefoundry.tracing.objects import SuperView
 from tilefoundry.tracing.randomness import is_generator_class, refuse_blind_shuffle
 from tilefoundry.tracing.scalars import Scalar, concrete, on_host
@@ -93,8 +94,16 @@ _BUILTINS |= {
 }
 
 
+def _new_array(*args: Any, **options: Any) -> Any:
+    """With no buffer and no strides, `np.ndarray(...)` is `np.empty`."""
+    is_plain = len(args) <= 2 and options.keys() <= {"shape", "dtype"}
+    return (DISPATCH[np.empty] if is_plain else np.ndarray)(*args, **options)
+
+
 def _converting(value: Any, watcher: Watcher) -> Any:
     """`np.float32(m.t)` cannot read its argument. A type that is not called must stay itself."""
+    if value is np.ndarray and is_called(sys._getframe(2)):
+        return _new_array
     is_type = type(value) is type and value in _SCALAR_TYPES
     if not is_type or not is_called(sys._getframe(2)):
         return value
@@ -104,16 +113,11 @@ def _converting(value: Any, watcher: Watcher) -> Any:
         is_traced = is_traced and args[0]._trace is watcher.trace and args[0].dtype.kind != "c"
         if is_traced and (value not in (int, float) or (watcher.trace.scope and not args[0].shape)):
             return DISPATCH["convert"](value, *args)
-        is_read = (
-            len(args) == 1
-            and type(args[0]) is Scalar
-            and args[0]._source in watcher.guards.from_data
-        )
-        return (
-            on_host(value, *args)
-            if is_traced or (is_read and not options)
-            else value(*args, **options)
-        )
+        is_number = len(args) == 1 and not options and type(args[0]) is Scalar
+        is_read = is_number and args[0]._source in watcher.guards.from_data
+        if is_traced or is_read or (is_number and np.dtype(value).kind == "f"):
+            return on_host(value, *args)
+        return value(*args, **options)
 
     return convert
 
@@ -280,9 +284,12 @@ class ModuleView:
         if not trust.is_pure(module):
             return watcher.part(module, watcher.guards.names.name(module), name)
         value = getattr(module, name)
+        if type(value) is np.bool_ and name in booleans_under_is(sys._getframe(1).f_code):
+            raise UnsupportedError(f"`is np.{name}` cannot see a traced value", "Use == or bool().")
         if type(value) is float:
             watcher.trace.literals.add(value)
-        if name in trust.IMPURE_NAMES:
+        # The members of `np.random` are judged one by one, as they are read.
+        if name in trust.IMPURE_NAMES and not isinstance(value, ModuleType):
             watcher.trace.cannot_cache(
                 f"uses {module.__name__}.{name}, whose state cannot be guarded"
             )
