@@ -5,6 +5,7 @@ import pytest
 from support import check_call, nvrtc_or_skip, whole_numbers
 
 import tilefoundry as tf
+from tilefoundry._jit.graph.node import Kind, ordered
 
 
 def schedules(function, *arguments, target="sm_90a"):
@@ -90,6 +91,18 @@ def test_several_steps_share_a_pass(target):
     assert schedules(jacobi, np.empty((2048, 2048), "f4"), target=target) == ["stencil"]
 
 
+def test_steps_store_only_what_the_function_stores():
+    def steps(u):
+        u[1:-100] = u[:-101] + u[2:-99]
+        u[2:-100] = u[1:-101] - u[3:-99]
+
+    u = whole_numbers(5000)
+    check(steps, "cpu", u)
+    (write,) = tf.jit(steps).lower(u).graph.writes
+    stores = [node for node in ordered([write]) if node.kind is Kind.UPDATE]
+    assert max(store.detail.address.hi for store in stores) == len(u) - 101
+
+
 def nearest(x, c):
     return ((x[:, None] - c) ** 2).sum(-1).argmin(1)
 
@@ -138,6 +151,37 @@ def test_small_kernels_become_one(backend, function, rows, width):
 @pytest.mark.parametrize("shape", [(192, 192), (2, 250, 250), (301, 301)])
 def test_mirrored_tiles(backend, shape):
     check(lambda a: a - 2 * a.mT, backend, whole_numbers(shape))
+
+
+def rotated(x):
+    a, b = x[:, :40], x[:, 40:]
+    return np.concatenate([a * 2 - b, b * 3 + a], 1).astype("f2")
+
+
+def interleaved(x):
+    return np.stack([x[:, 0] + x[:, 1], x[:, 0] * 2, -x[:, 2]], 1)
+
+
+def bordered(x):
+    y = x * 2
+    y[1:-1, 1:-1] = x[2:, 1:-1] - x[1:-1, :-2]
+    return y + 1
+
+
+@pytest.mark.parametrize("function", [rotated, interleaved, bordered])
+def test_an_array_of_pieces_is_made_in_one_pass(backend, function):
+    assert schedules(function, np.empty((99_999, 80), "f4")) == ["elementwise"]
+    check(function, backend, whole_numbers((301, 80)))
+
+
+def test_a_few_elements_of_a_computed_array_need_no_temporary(backend):
+    def picked(x, labels):
+        shifted = x * 2 - x.max(1, keepdims=True)
+        return shifted.sum(1) - shifted[np.arange(len(x)), labels % 70]
+
+    x, labels = whole_numbers((300, 70)), np.arange(300) * 7
+    assert tf.jit(picked).lower(x, labels).scratch_bytes < x.nbytes // 4
+    check(picked, backend, x, labels)
 
 
 def long_rows(x):
