@@ -91,3 +91,15 @@ def test_results_are_of_the_arguments_library():
         drawn, _ = jitted(tf.zeros(3), np.random.default_rng(seed))
         assert type(drawn) is tf.Array
         assert drawn.tolist() == np.random.default_rng(seed).random(3).tolist()
+
+
+@pytest.mark.parametrize("size", [None, 1])
+def test_a_loop_that_accepts_or_rejects_is_left_to_numpy(size):
+    def search(x, rng):
+        for _ in range(3):
+            if (x * (rng.random(size) - 0.5)).sum() > 0:
+                x = x * 2
+        return x
+
+    plan = tf.jit(search).lower(np.ones(600_000), np.random.default_rng(0), target="cpu")
+    assert "undecorated" in plan.notes[0]

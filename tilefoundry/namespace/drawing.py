@@ -72,6 +72,7 @@ def repeated_draw(
     is_in_loop = pace.in_a_loop()
     if not (is_array or (isinstance(result, float) and not is_in_loop)):
         own.restore()
+        trace.retreats.before_random_path()
         return NotImplemented
     trace.undo.rewinds += own.rewinds
     trace.pace.count_work(np.size(result))

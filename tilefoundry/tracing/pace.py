@@ -24,6 +24,7 @@ _MOST_PROGRAMS = 24
 # The elements of an average operation below which pieces do not pay.
 LEAST_IN_PIECES = 2_000
 LEAST_WITH_MANY_PATHS = 30_000
+LEAST_WITH_RANDOM_PATHS = 16 * OPERATION  # each trip is traced, and is a piece of its own
 
 _MOST_TURNS = 4
 _MOST_SIZES = 24

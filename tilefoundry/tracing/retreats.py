@@ -95,6 +95,10 @@ class Retreats:
             is_varied = is_varied or pace.in_a_loop()
             self._leave_if_small(pace.LEAST_WITH_MANY_PATHS if is_varied else pace.LEAST_IN_PIECES)
 
+    def before_random_path(self) -> None:
+        if pace.in_a_loop():
+            self._leave_if_small(pace.LEAST_WITH_RANDOM_PATHS)
+
     def before_cuts(self) -> None:
         trace = self._trace
         if trace.pace.has_short_loops and trace.tactics.least_rolled > 3:

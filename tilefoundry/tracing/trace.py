@@ -217,6 +217,7 @@ class Trace:
         if not isinstance(value, int | np.integer | np.bool_):
             self.cannot_cache("needs the exact value of a float from an array")
         elif self.undo.rewinds and (in_a_loop() or not isinstance(value, bool | np.bool_)):
+            self.retreats.before_random_path()
             self.cannot_cache("takes a path that may depend on random numbers")
         elif self.pace.branches_widely(value) and not self.options.strict:
             self.cannot_cache("takes a path that depends on the data in many ways")
