@@ -82,6 +82,7 @@ def test_scipy():
     scipy = pytest.importorskip("scipy")
     for text in [
         "return scipy.linalg.solve(x + 1, y) * 2, scipy.special.gammaln(x * x + 1) + 1",
+        "return scipy.linalg.lu_factor(x.T, 1)[0] * 2",
         "scipy.ndimage.uniform_filter(x + 1, 2, output=x); return x * 2",
         "return scipy.optimize.fsolve(lambda v: x @ v - y, y * 1.0).round(6) + 1",
         "return scipy.stats.linregress(x[0], x[1]).slope * x",

@@ -62,6 +62,8 @@ BODIES = """
     if i % 7 == 6:; > x *= 2 | if i == 20:; > break | if x[i] > 0:; > continue; x -= 1
     try:; > x += 1 / (i - 9); except ZeroDivisionError:; > x += 1
     try:; > x += x[i + 5]; except IndexError:; > x *= 2
+    t += 0.25; try:; > x += 1 / (t - 5); except ZeroDivisionError:; > x *= 2
+    x += i * 2**30 * 2**30 * 2**30 % 7 | y[i] = x[i] / (x[i] - x[i]) | y.view("i1")[i] = y[i] * 99
     t += 1; x += t | t = 1 - t; x += t | t = t * 3 + 1; x += t % 7 | t += i; x += t
     t += 0.1; x += t > 1 | t += x[i]; x[0] = t | t += float(x[i]) | t = max(t, x[i])
     t += np.float32(0.1); x += t | t += 2**59; x += t % 7 | t = t * 1e30 + 1.0; x[0] = t > 9

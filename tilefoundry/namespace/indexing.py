@@ -80,8 +80,11 @@ def getitem(array: Array, key: Any) -> Any:
 
 @implements(operator.setitem)
 def setitem(array: Array, key: Any, value: Any) -> None:
-    parts, value = _parts(key), p.converted(value, array.dtype)
-    if any(map(_is_advanced, parts)):
+    parts = _parts(key)
+    is_advanced = any(map(_is_advanced, parts))
+    # NumPy takes its own scalars as Python's only in this case.
+    value = p.converted(value, array.dtype, array.dtype.kind == "i" and not is_advanced)
+    if is_advanced:
         try:
             if any(map(is_mask, parts)):
                 return write_through(masked(array, parts), value)

@@ -117,9 +117,9 @@ def _as_in_python(name: str, *operands: Any) -> Any:
     if name == "pow" and result.dtype == F64:
         _refuse_power(operands[0], operands[1], result)
     is_safe = name not in _GROWTH or result.dtype != I64
-    if not is_safe and name in ("pow", "lshift"):
-        base, count = map(_greatest, operands)
-        if getattr(operator, name)(base, min(count, 64)) >= 2**63:
+    if not is_safe and name in ("mul", "pow", "lshift"):
+        base, other = map(_greatest, operands)
+        if getattr(operator, name)(base, other if name == "mul" else min(other, 64)) >= 2**63:
             trace.retreats.unroll("an integer in it may outgrow 64 bits")
     if not is_safe and not (name in ("add", "sub", "mul") and all(map(_is_small, operands))):
         _refuse_overflow(_GROWTH[name](*(p.converted(x, F64) for x in operands)))

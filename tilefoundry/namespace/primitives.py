@@ -213,20 +213,27 @@ def operand(value: Any) -> Any:
     return value if is_weak(value) else as_array(value)
 
 
-def converted(value: Any, dtype: DType) -> Array:
+def converted(value: Any, dtype: DType, checks_scalars: bool = False) -> Array:
+    """Python's numbers must fit in an integer dtype. So must NumPy's, with `checks_scalars`."""
     array = as_array(value, dtype)
     if array.dtype == dtype:
         return array
-    if dtype_of(array) is int and dtype.kind in "iu":
+    is_checked = dtype.kind in "iu" and (
+        dtype_of(array) in (int, float)
+        or (checks_scalars and array._is_scalar and not np.can_cast(array.dtype, dtype))
+    )
+    if is_checked and array.dtype.kind in "iu":
         node, (low, high) = read(array), dtypes.extremes(dtype)
+        least, most = dtypes.extremes(array.dtype)
         outside = (
-            build.compared("less", node, low),
-            build.compared("greater", node, min(high, 2**63 - 1)),
+            build.compared("less", node, max(int(low), int(least))),
+            build.compared("greater", node, min(int(high), int(most))),
         )
         cause = f"an integer is out of bounds for {dtype}"
         refuse_if(build.any_of(outside), BadOverflowError, cause)
-    if dtype_of(array) is float and dtype.kind in "iu":
-        node, (low, high) = build.apply("trunc", read(array)), dtypes.extremes(dtype)
+    if is_checked and array.dtype.kind == "f":
+        node = build.apply("trunc", read(cast(array, dtypes.F64)))
+        low, high = dtypes.extremes(dtype)
         refuse_if(build.apply("isnan", node), BadValueError, "cannot convert float NaN to integer")
         outside = (
             build.compared("less", node, int(low)),

@@ -68,17 +68,16 @@ def may_repeat(function: Any, args: Any, kwargs: Any) -> bool:
     is_writer = name.startswith(_WRITERS) or name in ("at", "setitem") or method in _WRITING_METHODS
     if not trust.is_pure(called) or is_writer:
         return False
-    if any(
-        key.startswith(("out", "overwrite"))
-        and kwargs[key] is not None
-        and kwargs[key] is not False
-        for key in kwargs
-    ):
-        return False
-    if trust.package_of(called) == "scipy" and any(
-        x is True for x in args
-    ):  # it may be an `overwrite`
-        return False
+    named = kwargs
+    # SciPy overwrites even a read-only array.
+    if trust.package_of(called) == "scipy" and not isinstance(called, np.ufunc):
+        try:
+            named = inspect.signature(function).bind(*args, **kwargs).arguments | kwargs
+        except (TypeError, ValueError):
+            return False
+    for key, value in named.items():
+        if key.startswith(("out", "overwrite")) and value is not None and value is not False:
+            return False
     return all(
         is_inert(leaf) or type(leaf) is Scalar or (type(leaf) is Array and leaf._trace)
         for leaf in leaves((*args, *kwargs.values()))

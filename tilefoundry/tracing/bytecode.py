@@ -136,6 +136,15 @@ def for_body(frame: FrameType) -> Body | None:
     return flow.body(members, head)
 
 
+def is_in_try(frame: FrameType) -> bool:
+    flow, n = _position(frame)
+    handlers = _reached([n], lambda m: [flow.handlers[m]] if m in flow.handlers else ())
+    return any(
+        flow.steps[m].opname == "PUSH_EXC_INFO" and flow.steps[m + 1].opname != "WITH_EXCEPT_START"
+        for m in handlers
+    )
+
+
 def with_body(frame: FrameType) -> Body | None:
     """None unless `frame` is entering a `with` statement, which holds all that it guards."""
     flow, enter = _position(frame)

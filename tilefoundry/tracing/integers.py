@@ -12,6 +12,7 @@ from tilefoundry._jit.graph.node import Fault, Kind, Node, ordered
 from tilefoundry._jit.layouts.index import Expr, Var, as_expr, unproven
 from tilefoundry._jit.ops.linear import comparison, linear_form
 from tilefoundry._jit.units import tables
+from tilefoundry.tracing import pace
 from tilefoundry.tracing.conditions import Condition
 from tilefoundry.tracing.memory import snapshot
 from tilefoundry.tracing.trace import Trace
@@ -181,6 +182,8 @@ def is_ever(trace: Trace, node: Node) -> bool | None:
 def refuse_if(trace: Trace, wrong: Node, fault: Fault) -> None:
     """Raises the fault now if it is certain, and has the kernels look for it if it is possible."""
     found = is_ever(trace, wrong)
+    if found is None and trace.retreats.rolling and pace.in_a_try():
+        trace.retreats.unroll("it may raise an error that the function catches")
     if found:
         error = fault.error(fault.cause)
         if trace.scope:  # a handler would run for every unit, and too early in a loop

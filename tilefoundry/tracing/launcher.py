@@ -23,12 +23,14 @@ if TYPE_CHECKING:
 _constants: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
-def _kept(values: NDArray, gpu: int | None = None) -> Any:
+def _placed(values: NDArray, gpu: int | None) -> Any:
+    return values if gpu is None else Owned.copy_of(values, gpu, any_stream=True)
+
+
+def _kept(values: NDArray, gpu: int | None) -> Any:
     key = values.dtype, values.size, hashlib.sha256(values.view(np.uint8).data).digest(), gpu
     if (known := _constants.get(key)) is None:
-        known = _constants[key] = (
-            values if gpu is None else Owned.copy_of(values, gpu, any_stream=True)
-        )
+        known = _constants[key] = _placed(values, gpu)
     return known
 
 
@@ -101,13 +103,10 @@ class Launcher:
             return binding.source, binding.gpu
         if isinstance(binding, str):
             return binding, gpu
-        if gpu is None and self.trace.uncached_because:
-            return self.trace.guards.call(host_memory.address_of, self.names.name(binding)), gpu
+        name = self.names.name((_placed if self.trace.uncached_because else _kept)(binding, gpu))
         if gpu is None:
-            return self.trace.guards.call(
-                host_memory.address_of, self.names.name(_kept(binding))
-            ), gpu
-        return f"{self.names.name(_kept(binding, gpu))}.layout.address", gpu
+            return self.trace.guards.call(host_memory.address_of, name), gpu
+        return f"{name}.layout.address", gpu
 
     def _on_gpu(
         self, run: Callable[..., None], call: str, remote: list[bool], gpu: int

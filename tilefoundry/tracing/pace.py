@@ -13,7 +13,7 @@ from typing import Any
 
 from tilefoundry.interop import library_of
 from tilefoundry.tracing import trust
-from tilefoundry.tracing.bytecode import is_in_loop
+from tilefoundry.tracing.bytecode import is_in_loop, is_in_try
 
 # Costs, as the number of elements for which fusing one operation saves as much time.
 OPERATION = 250_000
@@ -141,6 +141,10 @@ def call_site() -> Hashable:
 
 def in_a_loop() -> bool:
     return any(map(is_in_loop, _traced_frames()))
+
+
+def in_a_try() -> bool:
+    return any(map(is_in_try, _traced_frames()))
 
 
 def needs_tracing(part: Any) -> bool:

@@ -38,6 +38,7 @@ from tilefoundry._jit.graph.node import (
 from tilefoundry._jit.graph.simplify import prune_carries
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Var
+from tilefoundry._jit.layouts.layout import is_dense
 from tilefoundry._jit.layouts.mesh import Topology
 from tilefoundry._jit.units.reveal import reveal_units
 from tilefoundry._jit.units.states import leaves_mesh
@@ -529,6 +530,8 @@ class Trace:
             ranges = (memory.written_range() for memory in self.overwritten())
             if sum(last - first for first, last in ranges) > _SAVED_FOR_FREE + 4 * self.pace.work:
                 self.cannot_cache("runs in pieces, and writes a little of a large array")
+            elif any(map(_has_gaps_on_a_gpu, self.overwritten())):
+                self.cannot_cache("runs in pieces, and writes a strided device array")
         if self.rehearsal:
             for memory in self.real:
                 if memory not in self._owned:
@@ -576,3 +579,9 @@ def _extent(memory: Memory) -> tuple[int, int, int | None]:
 
 def _buffer_of(memory: Memory) -> Node:
     return memory_of(memory.value)
+
+
+def _has_gaps_on_a_gpu(memory: Memory) -> bool:
+    """There an undo would also put back the gaps, which another stream may own."""
+    layouts = (item.layout for item in memory.inputs)
+    return any(at.gpu is not None and not is_dense(at.shape, at.strides) for at in layouts)
