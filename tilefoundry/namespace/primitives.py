@@ -219,7 +219,7 @@ def converted(value: Any, dtype: DType, checks_scalars: bool = False) -> Array:
     if array.dtype == dtype:
         return array
     is_checked = dtype.kind in "iu" and (
-        dtype_of(array) in (int, float)
+        is_weak(array)
         or (checks_scalars and array._is_scalar and not np.can_cast(array.dtype, dtype))
     )
     if is_checked and array.dtype.kind in "iu":
