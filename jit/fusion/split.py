@@ -15,7 +15,7 @@ from tilefoundry._jit.target import Target
 
 # A CPU's prefetcher follows about this many rows at once.
 _STREAMS = 16
-_HELD_BYTES = 4096  # by a warp, while it waits for the totals before its chunk
+_HELD_BYTES = 8192  # by a warp, while it waits for the totals before its chunk
 _LEAST_STREAMED = 1 << 19
 _LEAST_STREAMED_WIDTH = 64
 

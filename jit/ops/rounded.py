@@ -25,7 +25,11 @@ def divide(a: Value, b: Value) -> Value:
     inverse = inverse.fma((-b).fma(inverse, 1), inverse)
     estimate = a * inverse
     quotient = inverse.fma((-b).fma(estimate, a), estimate)
-    is_usual = (abs(a) >= _TINY) & (abs(estimate) >= _TINY) & (abs(estimate) <= 1 / _TINY)
+    # An overflow on the way leaves a NaN, which fails these tests too.
+    if b.lanes == 1:
+        is_usual = abs(quotient) >= abs(inverse).fma(_TINY, _TINY)
+    else:
+        is_usual = (abs(a) >= _TINY) & (abs(quotient) >= _TINY)
     return _unless(is_usual, quotient, "rare_divide", a, b)
 
 

@@ -44,7 +44,7 @@ def schedule(group: Group, target: Target) -> Placed | None:
             (
                 n
                 for n in fitting
-                if width * min(length // 16, _DEEPEST) >= n * tiling.RESIDENT_THREADS // 2
+                if width * min(length // 16, _DEEPEST) >= n * tiling.RESIDENT_THREADS
             ),
             1,
         )

@@ -12,8 +12,8 @@ import tilefoundry as tf
 special = pytest.importorskip("scipy.special")
 
 
-def check_compiled(function, backend, *arguments):
-    check_call(tf.jit(function, backend=backend, strict=True), function, *arguments, ulps=4)
+def check_compiled(function, backend, *arguments, ulps=4):
+    check_call(tf.jit(function, backend=backend, strict=True), function, *arguments, ulps=ulps)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -53,7 +53,7 @@ def test_normalisers(dtype, backend):
     x = whole_numbers((7, 5), dtype)
     if x.dtype.kind == "f":
         x[0], x[1, 0], x[2, :2], x[3, 1], x[4, :2] = -np.inf, -np.inf, np.inf, np.nan, 1000
-    check_compiled(normalise, backend, x)
+    check_compiled(normalise, backend, x, ulps=16)  # the log of a sum near 1 magnifies its error
 
 
 def test_weights_are_left_to_scipy():

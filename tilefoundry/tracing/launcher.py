@@ -118,7 +118,8 @@ class Launcher:
 
         names = self.names
         if any(remote):
-            run = with_transfers(run, self.graph, remote, device(gpu), self.choice.gpu is not None)
+            new = with_transfers(run, self.graph, remote, device(gpu), self.choice.gpu is not None)
+            run = _constants.setdefault((run, *remote, gpu), new)
         others = dict.fromkeys(i.library for i in self.trace.inputs if i.layout.gpu is not None)
         streams = [library.stream(gpu, names) for library in others if library is not self.library]
         order = names.name(device(gpu).order)
