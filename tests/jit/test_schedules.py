@@ -217,3 +217,14 @@ def test_they_compile():
     ]:
         for target in ("sm_80", "sm_90a"):
             assert all(k.cubin for k in tf.jit(function).lower(*arguments, target=target).kernels)
+
+
+def centred(x):
+    return x - x.max(axis=1, keepdims=True)
+
+
+def test_warps_past_the_last_row_leave_at_once(backend):
+    x = whole_numbers((101, 203), "f4")
+    check(centred, backend, x)
+    large = np.empty((30001, 1001), "f4")
+    assert ")) return;" in tf.jit(centred).lower(large, target="sm_90a").kernels[0].source

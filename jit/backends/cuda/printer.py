@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 import numpy as np
 
 from tilefoundry._jit import dtypes
 from tilefoundry._jit.backends.cuda import hopper
+from tilefoundry._jit.backends.cuda.idle import warp_has_work
 from tilefoundry._jit.backends.cuda.prelude import ATOMICS, CLUSTERS, PRELUDE
 from tilefoundry._jit.dtypes import F32, SHORT_NAME
 from tilefoundry._jit.errors import Location
@@ -118,7 +119,11 @@ class _Printer:
         if kernel.producer:
             self.roles(kernel.producer)
         else:
-            self.block(kernel.body)
+            lets = list(takewhile(lambda s: isinstance(s, ir.Let), kernel.body))
+            self.block(lets)
+            if guard := _guard(warp_has_work(kernel, lets)):
+                self.write(f"if (!({guard})) return;")
+            self.block(kernel.body[len(lets) :])
         has_atomics = any(isinstance(s, ir.Store) and s.atomic for s in kernel.statements)
         head = [
             PRELUDE,
