@@ -226,5 +226,5 @@ def centred(x):
 def test_warps_past_the_last_row_leave_at_once(backend):
     x = whole_numbers((101, 203), "f4")
     check(centred, backend, x)
-    large = np.empty((30001, 1001), "f4")
+    large = np.empty((30001, 1001), "f2")
     assert ")) return;" in tf.jit(centred).lower(large, target="sm_90a").kernels[0].source
