@@ -56,10 +56,14 @@ def store(values: Values, write: Write, point: Point, value: Value, *loaded: Val
     guard += storing_guard(values, write, point)
     moving, how = loaded_variable([offset]), write.store or Store(offset)
 
-    def emit(given: dict[Var, Expr], value: Value, *loaded: Value) -> None:
-        wanted = tuple(builder.let(at, -1, 0) for at in loaded)
+    # Clamped as whole vectors: lane by lane, a CPU would branch on the data.
+    signs = [builder.let_lanes(at, -1, 0) for at in loaded]
+    places = builder.let_lanes(loaded[0], moving.lo, moving.hi) if moving else []
+
+    def emit(given: dict[Var, Expr], value: Value, lane: int) -> None:
+        wanted = tuple(sign[lane % len(sign)] for sign in signs)
         if moving:
-            given[moving] = builder.let(loaded[0], moving.lo, moving.hi)
+            given[moving] = places[lane % len(places)]
         place, conditions = offset.substitute(given), ix.substituted(guard, given) + wanted
         if how.combine and not builder.target.is_gpu:  # where no other task has that element
             value = builder.load(buffer, place, conditions).apply(REDUCERS[how.combine].step, value)
@@ -70,8 +74,8 @@ def store(values: Values, write: Write, point: Point, value: Value, *loaded: Val
     lanes = ir.lanes_of(*point.slots) if how.combine else lanes
     spread = ir.lanes_of(offset) if how.combine else ir.lanes_of(offset, *guard)
     if lanes <= spread and all(at.lanes == 1 for at in loaded):
-        emit({}, value, *loaded)
+        emit({}, value, 0)
         return
     for k in range(lanes):
-        parts = (x if x.lanes == 1 else builder.lanes(x, k, 1) for x in (value, *loaded))
-        emit({ir.lane_var(lanes): ix.as_expr(k)}, *parts)
+        part = value if value.lanes == 1 else builder.lanes(value, k, 1)
+        emit({ir.lane_var(lanes): ix.as_expr(k)}, part, k)

@@ -55,7 +55,10 @@ class _Emitter:
         places |= {buffer: self._space(buffer.nbytes) for buffer in kernel.private}
         for buffer, place in places.items():
             self.pointers[buffer] = builder.bitcast(place, _memory_type(buffer.dtype).as_pointer())
-        self.nowhere = self._space(8)  # takes the stores that a guard turns away
+        # It takes the stores that a guard turns away. If LLVM knew it, it would branch instead.
+        spare = self._space(8)
+        same = ll.FunctionType(spare.type, [spare.type])
+        self.nowhere = builder.asm(same, "", "=r,0", [spare], side_effect=False)
 
     def _space(self, nbytes: int) -> Any:
         with self.b.goto_entry_block():
