@@ -12,6 +12,7 @@ from tilefoundry._jit.fusion.group import (
     store_address,
     stored_value,
 )
+from tilefoundry._jit.fusion.split import streams_rows
 from tilefoundry._jit.graph.node import FREE, Kind, Node, memory_of, ordered
 from tilefoundry._jit.layouts import index as ix
 from tilefoundry._jit.layouts.index import Expr, Index, variables
@@ -220,6 +221,7 @@ class _Fusion:
             not others
             and len(reduction.inputs) == 1
             and prod(reduced_shape(reduction)) <= _LONGEST_UNROLLED
+            and not streams_rows(reduction)
             and not variables(at).isdisjoint(group.columns or ())
             and group.evaluations(at) <= 4 * reduction.size
         )

@@ -14,7 +14,7 @@ from tilefoundry._jit.ops.table import cost_of
 from tilefoundry._jit.target import Target
 
 # A CPU's prefetcher follows about this many rows at once.
-_STREAMS = 16
+_STREAMS = 8
 _HELD_BYTES = 8192  # by a warp, while it waits for the totals before its chunk
 _LEAST_STREAMED = 1 << 19
 _LEAST_STREAMED_WIDTH = 64
@@ -37,6 +37,15 @@ def split_long_reductions(graph: Graph, target: Target) -> Graph:
         return _split(node, target, largest, work.get(inputs[0], 0)) if splits else node
 
     return graph.rewritten(rule)
+
+
+def streams_rows(reduction: Node) -> bool:
+    """Whether it joins a few wide rows at a time, and so has to be a pass of its own."""
+    return (
+        prod(reduced_shape(reduction)) == _STREAMS
+        and reduction.size * _STREAMS >= _LEAST_STREAMED
+        and prod(reduction.shape[reduction.detail.axes[-1] + 1 :]) >= _LEAST_STREAMED_WIDTH
+    )
 
 
 def _chunk_length(
