@@ -17,7 +17,7 @@ from fields import PROGRAMS, assert_close
 
 import tilefoundry as tf
 
-ROUNDS = 5
+ROUNDS = 11
 MEAN = {"cpu": 4, "cuda": 5}
 LEAST_ON_CPU = 0.9
 FIRST_CALL_SECONDS = 10

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+from math import prod
 from typing import TypeAlias, TypeVar
 
 from tilefoundry._jit.complexes.rewrite import without_complex
@@ -25,7 +26,7 @@ from tilefoundry._jit.fusion.segments import Repeated, Segment, segments
 from tilefoundry._jit.fusion.split import split_long_reductions
 from tilefoundry._jit.fusion.stepping import forward_updates, unroll_steps
 from tilefoundry._jit.graph import simplify
-from tilefoundry._jit.graph.node import Graph, Kind, Node, enclosing, memory_of
+from tilefoundry._jit.graph.node import Graph, Kind, Node, enclosing, memory_of, ordered
 from tilefoundry._jit.kernel import ir
 from tilefoundry._jit.layouts.index import Var
 from tilefoundry._jit.layouts.mesh import UnplaceableError
@@ -138,6 +139,7 @@ class Plan:
     target: Target
     steps: tuple[Step, ...]
     notes: tuple[str, ...] = ()
+    largest_product: int = 0  # in multiply-adds
 
     @property
     def kernels(self) -> list[Launch]:
@@ -199,9 +201,8 @@ def make_plan(graph: Graph, target: Target, strict: bool = False) -> Plan:
         simple = order_scatters(split_long_reductions(simple, target), target)
         simple = _dumped("simplified", simplify.share_equal_nodes(simple))
         try:
-            return Plan(
-                simple, target, tuple(_steps(segments(simple), simple.name, target)), tuple(notes)
-            )
+            steps = tuple(_steps(segments(simple), simple.name, target))
+            return Plan(simple, target, steps, tuple(notes), _largest_product(graph))
         except _UnplacedError as error:
             region, cause = error.args
             if strict:
@@ -210,6 +211,11 @@ def make_plan(graph: Graph, target: Target, strict: bool = False) -> Plan:
                 ) from None
             notes.append(f"The scheduler placed this mesh, because {cause}:\n{region.location}")
             graph = simplify.drop_placements(graph, lambda scope, region=region: scope is region)  # type: ignore[misc]
+
+
+def _largest_product(graph: Graph) -> int:
+    products = (node for node in ordered(graph.roots) if node.kind is Kind.DOT)
+    return max((prod(x.shape[-2:]) * x.inputs[0].shape[-1] for x in products), default=0)
 
 
 class _UnplacedError(Exception):

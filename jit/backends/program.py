@@ -3,7 +3,6 @@
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from math import prod
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -30,7 +29,7 @@ class Backend(Protocol):
         """For each kernel, the callee of its calls."""
 
     def lines(self, stretch: Stretch, names: Namespace, largest_product: int) -> list[str]:
-        """Python that runs the stretch on `stream`, in a plan that sends that product to BLAS."""
+        """Python that runs the stretch on `stream`, in a plan with a product of that size."""
 
     def allocate(self, nbytes: int, stream: int) -> tuple[int, Any]:
         """The address of scratch memory, and a token for `release`."""
@@ -82,7 +81,6 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
     where = {node: (f"a{position}", 0) for position, node in enumerate(given)}
     where |= {node: ("scratch", offset) for node, offset in plan.scratch.items()}
     kernels = iter(backend.load(plan.kernels))
-    largest_product = max(map(_multiply_adds, plan.steps), default=0)
 
     def bound(step: Step, counters: tuple[str, ...]) -> Call | Repeat:
         if isinstance(step, HostLoop):
@@ -97,7 +95,7 @@ def assemble(plan: Plan, backend: Backend) -> Runner:
         for needs_python, group in groupby(steps, _needs_python):
             if not needs_python:
                 stretch = tuple(bound(step, counters) for step in group)
-                yield from backend.lines(stretch, names, largest_product)
+                yield from backend.lines(stretch, names, plan.largest_product)
                 continue
             for step in group:
                 if isinstance(step, HostLoop):
@@ -125,15 +123,6 @@ def _needs_python(step: Step) -> bool:
     if isinstance(step, HostLoop):
         return any(map(_needs_python, step.steps))
     return isinstance(step, LibraryCall)
-
-
-def _multiply_adds(step: Step) -> int:
-    """Of the largest single product that it sends to BLAS."""
-    if isinstance(step, HostLoop):
-        return max(map(_multiply_adds, step.steps), default=0)
-    if isinstance(step, LibraryCall) and step.node.kind is Kind.DOT:
-        return prod(step.node.shape[-2:]) * step.node.inputs[0].shape[-1]
-    return 0
 
 
 def _library_runner(call: LibraryCall, counters: Sequence[str]) -> Runner:

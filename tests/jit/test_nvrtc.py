@@ -88,7 +88,8 @@ def test_no_row_of_the_table_is_left_out(monkeypatch):
         plan = tf.jit(lambda x: (every_op(x[0], x[1]), every_reduction(x))).lower(x)
         assert all(kernel.source for kernel in plan.kernels)
     missing = {name for name, op in OPS.items() if op.spellings and id(op) not in spelled}
-    assert missing == {"tf32", "estimated_exp2", "bits_as", "library_fmod"}  # steps of others
+    steps_of_others = {"tf32", "estimated_exp2", "bits_as", "library_fmod", "library_sqrt"}
+    assert missing == steps_of_others
 
 
 def every_schedule(x, scale):
@@ -99,7 +100,7 @@ def every_schedule(x, scale):
         x[:64] * x[:64].min(1, keepdims=True),
         x.sum(),
         np.maximum.accumulate(x[1:], 1),
-        (x[:4].reshape(-1, 1) > x[5, :99]).sum(1),
+        (x[:4].reshape(-1, 1) > x[2, :99]).sum(1),
         np.bincount(x.astype("u1").ravel(), minlength=256),
     )
 

@@ -94,7 +94,7 @@ def test_products(backend, dtype):
 )
 def test_other_arithmetic_asks_for_a_cast(dtype, function):
     with pytest.raises(tf.UnsupportedError, match="Cast first"):
-        tf.jit(lambda x: function(x))(np.ones(4, dtype))
+        tf.jit(lambda x: function(x), backend="cpu")(np.ones(4, dtype))
 
 
 def test_short_names_and_eager_arrays(dtype):

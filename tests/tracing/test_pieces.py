@@ -249,3 +249,13 @@ def test_counting_many_labels_compiles_nothing_for_each_count():
     check_call(jitted, sizes, np.arange(300_000) % 1001)
     after = tf.cache.stats()
     assert (after.compiles, after.disk_hits) == (before.compiles, before.disk_hits)
+
+
+def test_a_solver_that_mostly_streams_its_matrix_is_left_to_numpy():
+    def power(a, x):
+        while x @ x > 1e-3:
+            x = a @ x
+        return x
+
+    plan = tf.jit(power).lower(np.eye(1200) / 9, np.ones(1200), target="cpu")
+    assert "undecorated" in plan.notes[0]

@@ -335,6 +335,13 @@ def product(a: Array, b: Array) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     if not (a.size and b.size):
         return fresh(build.constant(0, a.dtype, (*batch, a.shape[-2], b.shape[-1])))
+    matrix = max(a, b, key=lambda x: x.size)
+    if (
+        1 in (a.shape[-2], b.shape[-1])
+        and matrix._memory.span
+        and a.dtype in (dtypes.F32, dtypes.F64)
+    ):
+        current_trace().pace.streamed += matrix.size - min(a.size, b.size)
     return product_of(*(build.broadcast(read(x), batch + x.shape[-2:]) for x in (a, b)))
 
 

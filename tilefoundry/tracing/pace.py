@@ -58,6 +58,7 @@ class Pace:
     def __init__(self) -> None:
         self.may_leave = False  # whether NumPy could run the function
         self.operations = self.work = self.pieces = 0
+        self.streamed = 0  # of that work, matrices times vectors, which BLAS does as quickly
         self.judged_by = 0  # the size that its operations were last held against
         self.programs: set[Any] = set()
         self.has_left = self.in_callback = False
@@ -84,7 +85,7 @@ class Pace:
         self._sizes[self._site].add(elements)
 
     def typical_size(self, largest_input: int) -> int:
-        return self.work // self.operations if self.operations else largest_input
+        return (self.work - self.streamed) // self.operations if self.operations else largest_input
 
     def _loss(self) -> int:
         return self.operations * OPERATION + self.pieces * _PIECE - self.work

@@ -1,7 +1,8 @@
 """The threads of NumPy's OpenBLAS.
 
 After a product they spin for tens of milliseconds and never yield, so our own helpers would find
-no free core. The kernels of a plan with such a product run on those threads instead.
+no free core. The kernels of a plan with a large product run on those threads instead. So they do
+if the product is a kernel of ours, as the code around the call tends to have such products too.
 """
 
 import ctypes
