@@ -204,7 +204,8 @@ def test_a_variance_in_the_pass_of_its_mean(backend):
     x[0, 2], x[:, 3], x[7, 4], x[0, 5] = 1e6, 0.1, np.inf, np.nan
     ours = tf.jit(lambda x: x.var(0), backend=backend)(x)
     with np.errstate(invalid="ignore"):
-        np.testing.assert_allclose(ours, x.var(0, np.float64), 2e-5, 1e-15)
+        # A float32 mean near 1e5 may be off by one ULP, whose square is 6e-5.
+        np.testing.assert_allclose(ours, x.var(0, np.float64), 7e-5, 1e-15)
 
 
 def test_they_compile():
