@@ -52,12 +52,8 @@ def scatter(w, x):
         return lines + store(w, target, y)
     ufunc = w.pick(["add", "add", "subtract", "maximum", "minimum"])
     exact = f"sums_exactly({x}, {y}, terms=np.size({target}) + 1) and fits({y}, {x}.dtype)"
-    # NumPy reads past the end of a vector that has to be broadcast.
-    y = (
-        f"np.broadcast_to({y}, np.shape({target}))"
-        if np.ndim(w[y.removesuffix(".copy()")]) == 1
-        else y
-    )
+    # NumPy reads past the end of an array that has to be broadcast.
+    y = f"np.broadcast_to({y}, np.shape({target}))" if np.ndim(w[y.removesuffix(".copy()")]) else y
     at = f"np.{ufunc}.at({x}, np.s_[{key}], {y})"
     return [*lines, f"assert {exact} and is_real({x}, {y})", at, f"{x} += False"]
 

@@ -1,5 +1,6 @@
 """Elements that a mask leaves out never show, and views of what it chooses stay views."""
 
+import numpy as np
 import pytest
 from support import whole_numbers
 
@@ -55,3 +56,13 @@ def test_results_are_numpys(text):
     for seed in range(8):
         x, y = whole_numbers((5, 5), "f8", seed), whole_numbers(5, "i8", seed + 9)
         check_outcome(jitted, function, x, y)
+
+
+def test_a_small_selection_does_not_keep_the_whole_block():
+    torch = pytest.importorskip("torch")
+    few, x = tf.jit(lambda x: x[x < 3] * 2), np.arange(100_000.0)
+    for _ in range(2):
+        assert np.asarray(few(tf.asarray(x))).tolist() == [0, 2, 4]
+        result = few(torch.tensor(x))
+        assert result.tolist() == [0, 2, 4]
+        assert result.untyped_storage().nbytes() == 24

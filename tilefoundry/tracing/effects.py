@@ -42,8 +42,9 @@ def _contents(shadow: Any) -> list[Any]:
 
 def _cut_to_size(rows: Any, count: int, axis: int) -> Any:
     """The first `count` rows, which become `axis`."""
-    is_wasteful = type(rows) is np.ndarray and 2 * count < len(rows)
-    rows = rows[:count].copy() if is_wasteful else rows[:count]
+    rows, capacity = rows[:count], len(rows)
+    if 2 * count < capacity:  # or a few rows would keep the whole block alive
+        rows = rows.clone() if hasattr(rows, "clone") else rows.copy()
     for step in range(axis):
         rows = rows.swapaxes(step, step + 1)
     return rows
