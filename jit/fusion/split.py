@@ -39,12 +39,17 @@ def split_long_reductions(graph: Graph, target: Target) -> Graph:
     return graph.rewritten(rule)
 
 
+def _width(reduction: Node) -> int:
+    """How many results lie side by side, after the last reduced axis."""
+    return prod(reduction.shape[reduction.detail.axes[-1] + 1 :])
+
+
 def streams_rows(reduction: Node) -> bool:
     """Whether it joins a few wide rows at a time, and so has to be a pass of its own."""
     return (
         prod(reduced_shape(reduction)) == _STREAMS
         and reduction.size * _STREAMS >= _LEAST_STREAMED
-        and prod(reduction.shape[reduction.detail.axes[-1] + 1 :]) >= _LEAST_STREAMED_WIDTH
+        and _width(reduction) >= _LEAST_STREAMED_WIDTH
     )
 
 
@@ -53,7 +58,7 @@ def _chunk_length(
 ) -> int:
     """Depends on the shapes alone, so that the bits of a sum do not vary with the thread count."""
     rows = reduction.size
-    width = prod(reduction.shape[reduction.detail.axes[-1] + 1 :])
+    width = _width(reduction)
     # One that is larger than any input is computed, not read, and its parts would be large too.
     is_streamed = _LEAST_STREAMED <= rows * length <= largest_input
     if (

@@ -12,14 +12,6 @@ SHAPE = (2048, 256)
 WEIGHTS = whole_numbers(256, seed=9)
 
 
-@pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("needs a PyTorch with CUDA")
-    return torch
-
-
 def plain(x):
     return x * 2 + 1
 

@@ -15,14 +15,6 @@ CALLS = 8
 
 
 @pytest.fixture
-def torch():
-    torch = pytest.importorskip("torch")
-    if not torch.cuda.is_available():
-        pytest.skip("needs a PyTorch with CUDA")
-    return torch
-
-
-@pytest.fixture
 def launched(monkeypatch):
     """The graphs that were launched."""
     from cuda.bindings import driver

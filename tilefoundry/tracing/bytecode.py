@@ -75,6 +75,10 @@ class _Flow:
         onward = [] if step.opname in _ENDS or _always_jumps(step) else [n + 1]
         return onward + [table[n] for table in (self.jumps, self.handlers) if n in table]
 
+    def unwinding(self, n: int) -> set[int]:
+        """The handlers that an exception at `n` may pass through."""
+        return _reached([n], lambda m: [self.handlers[m]] if m in self.handlers else ())
+
     def effects(self, n: int) -> Iterator[int]:
         """The straight run from `n` on, without the steps that only tidy up."""
         for _ in self.steps:
@@ -138,10 +142,9 @@ def for_body(frame: FrameType) -> Body | None:
 
 def is_in_try(frame: FrameType) -> bool:
     flow, n = _position(frame)
-    handlers = _reached([n], lambda m: [flow.handlers[m]] if m in flow.handlers else ())
     return any(
         flow.steps[m].opname == "PUSH_EXC_INFO" and flow.steps[m + 1].opname != "WITH_EXCEPT_START"
-        for m in handlers
+        for m in flow.unwinding(n)
     )
 
 
@@ -155,8 +158,7 @@ def with_body(frame: FrameType) -> Body | None:
         return None
 
     def is_inside(n: int) -> bool:
-        raised = _reached([n], lambda m: [flow.handlers[m]] if m in flow.handlers else ())
-        return n != handler and handler in raised
+        return n != handler and handler in flow.unwinding(n)
 
     return flow.body([*filter(is_inside, range(len(flow.steps)))], flow.past_with(enter))
 
